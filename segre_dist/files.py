@@ -1,0 +1,104 @@
+"""Files that are either whole or absent, and records that carry their format's version."""
+
+import hashlib
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from segre_dist.errors import UserError
+
+
+def shipped(folder: str) -> Path:
+    """`recipes`, `ds_configs` or `slurm`: inside the package when installed from a wheel, beside it in a checkout."""
+    package = Path(__file__).resolve().parent
+    return package / folder if (package / folder).is_dir() else package.parent / folder
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def atomic_file(path: Path) -> Iterator[Path]:
+    """Yields a path to write, which takes the place of `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
+    try:
+        yield partial
+        _sync(partial)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _previous(folder: Path) -> Path:
+    return folder.with_name(f".{folder.name}.previous")
+
+
+@contextmanager
+def atomic_folder(folder: Path) -> Iterator[Path]:
+    """Yields an empty folder to fill, which takes the place of `folder` if the block succeeds. One writer at a time."""
+    partial = folder.with_name(f".{folder.name}.partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir(parents=True)
+    try:
+        yield partial
+        for path in [*partial.iterdir(), partial]:
+            _sync(path)
+        recover_folder(folder)
+        if folder.exists():
+            folder.rename(_previous(folder))
+        partial.rename(folder)
+        _sync(folder.parent)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+        recover_folder(folder)
+
+
+def recover_folder(folder: Path) -> None:
+    """Finishes or undoes a swap of `atomic_folder` that a kill cut short."""
+    if _previous(folder).exists() and not folder.exists():
+        _previous(folder).rename(folder)
+    shutil.rmtree(_previous(folder), ignore_errors=True)
+
+
+def check_version(found: Any, version: int, where: Path | str) -> None:
+    if found != version:
+        raise UserError(
+            f"{where} has format version {found}, and this release reads version {version}. "
+            "Upgrade segre-dist if a newer release wrote it."
+        )
+
+
+def write_record(path: Path, version: int, fields: Mapping[str, Any]) -> None:
+    with atomic_file(path) as partial:
+        partial.write_text(json.dumps({"version": version, **fields}, indent=1) + "\n")
+
+
+def read_record(path: Path, version: int) -> dict[str, Any]:
+    try:
+        fields = json.loads(path.read_text())
+    except ValueError as error:
+        raise UserError(f"{path} is damaged: {error}.") from None
+    check_version(fields.pop("version", None), version, path)
+    return fields
+
+
+def digest(*parts: Any) -> str:
+    """A short hash of values that JSON can hold."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> str:
+    """In words, how a stored stamp differs from the one that is wanted now. Empty if it does not."""
+    changed = [key for key in {**stored, **wanted} if stored.get(key) != wanted.get(key)]
+    return "; ".join(f"{key} was {stored.get(key)} and is now {wanted.get(key)}" for key in changed)

@@ -1,0 +1,45 @@
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+# Folders that users edit at the top of the checkout, and that ship inside the package.
+SHIPPED = ["recipes", "ds_configs", "slurm"]
+
+setup(
+    name="segre-dist",
+    version=re.findall('__version__ = "(.+)"', Path("segre_dist/__init__.py").read_text())[0],
+    description="Train and run summarizers that draft a summary and then revise it (SeGRe).",
+    license="MIT",
+    python_requires=">=3.11",
+    packages=[
+        *find_packages(include=["segre_dist", "segre_dist.*"]),
+        "segre_kernels",
+        *(f"segre_dist.{folder}" for folder in [*SHIPPED, "recipes.demo_data"]),
+    ],
+    package_dir={
+        "segre_kernels": "kernels/segre_kernels",
+        **{f"segre_dist.{folder}": folder for folder in SHIPPED},
+    },
+    package_data={"": ["*.yaml", "*.json", "*.jsonl", "*.sh", "*.txt", "*.md", "py.typed"]},
+    install_requires=[
+        "torch>=2.11",
+        "transformers>=5.17,<6",
+        "datasets>=4",
+        "nltk>=3.9",
+        "numpy>=1.26",
+        "pyarrow>=15",
+        "pydantic>=2.7,<3",
+        "pyyaml>=6",
+        "rich>=13",
+        "safetensors>=0.4",
+        "tensorboard>=2.16",
+        "tokenizers>=0.20",
+        "typer>=0.19",
+    ],
+    extras_require={
+        "deepspeed": ["deepspeed>=0.19.6"],
+        "dev": ["hypothesis", "import-linter", "mypy", "pytest", "ruff", "types-PyYAML"],
+    },
+    entry_points={"console_scripts": ["segre = segre_dist.cli:main"]},
+)
