@@ -1,0 +1,66 @@
+"""Matrix products. On an x86 CPU they go through oneDNN, which beats `F.linear` by up to 2x in fp32 on large
+inputs, and by more on the few rows of a decoding step once the weights are stored in its own layout."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+_ROWS_HINT = 16  # oneDNN picks a weight layout for a number of rows; this one also serves thousands well
+
+
+def has_native_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return _ONEDNN and torch.cpu._is_avx512_bf16_supported()
+
+
+def compute_dtype(x: Tensor) -> torch.dtype:
+    """The type that products with `x` run in, autocast included."""
+    kind = x.device.type
+    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else x.dtype
+
+
+def _is_onednn_float32(x: Tensor) -> bool:
+    return _ONEDNN and x.device.type == "cpu" and compute_dtype(x) == torch.float32
+
+
+def prepack(weight_OI: Tensor) -> Tensor:
+    """The weight in the layout that `product` reads fastest. The result may be opaque: only `product` takes it."""
+    native = weight_OI.dtype == torch.bfloat16 and has_native_bfloat16(weight_OI.device)
+    if weight_OI.device.type == "cpu" and (native or _is_onednn_float32(weight_OI)):
+        return torch.ops.mkldnn._reorder_linear_weight(weight_OI, _ROWS_HINT)
+    return weight_OI
+
+
+def product(x_NI: Tensor, weight_OI: Tensor, bias_O: Tensor | None = None) -> Tensor:
+    """x @ weight.T + bias, for use outside autograd."""
+    if weight_OI.is_mkldnn or _is_onednn_float32(x_NI):
+        return torch.ops.mkldnn._linear_pointwise(x_NI, weight_OI, bias_O, "none", [], "")
+    return F.linear(x_NI, weight_OI, bias_O)
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x_NI: Tensor, weight_OI: Tensor, bias_O: Tensor) -> Tensor:
+        ctx.save_for_backward(x_NI, weight_OI)
+        return product(x_NI, weight_OI, bias_O)
+
+    @staticmethod
+    def backward(ctx: Any, grad_NO: Tensor) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
+        x_NI, weight_OI = ctx.saved_tensors
+        wants_x, wants_weight, wants_bias = ctx.needs_input_grad
+        return (
+            product(grad_NO, weight_OI.T) if wants_x else None,
+            product(grad_NO.T, x_NI.T) if wants_weight else None,
+            grad_NO.sum(0) if wants_bias else None,
+        )
+
+
+def linear(x_NI: Tensor, weight_OI: Tensor, bias_O: Tensor) -> Tensor:
+    """The same values and gradients as `F.linear`."""
+    if _is_onednn_float32(x_NI):
+        return _Linear.apply(x_NI, weight_OI, bias_O)
+    return F.linear(x_NI, weight_OI, bias_O)

@@ -1,0 +1,79 @@
+"""The output layer and log-softmax in one step, so that the N x V logits are never held whole.
+
+With z = h W^T + b and p = softmax(z), the outputs for a token with target y are
+
+    target = z_y - logsumexp(z)            d target / dz = onehot(y) - p
+    mean   = mean(z) - logsumexp(z)        d mean / dz   = 1 / V - p
+
+Both passes walk the vocabulary in chunks, and the backward pass computes each chunk of logits again. Gradients cannot
+be formed in the forward pass, because minimum-risk weights are known only once every candidate has its score.
+Chunking the vocabulary rather than the tokens writes each row of W's gradient once.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from segre_kernels.linear import compute_dtype, product
+
+# Logits held at a time: about a cache's worth on a CPU, and enough to fill a GPU.
+_CHUNK_ELEMENTS = {"cpu": 1 << 21, "cuda": 1 << 26}
+
+
+def token_logprobs_reference(h_ND: Tensor, w_VD: Tensor, b_V: Tensor, targets_N: Tensor) -> tuple[Tensor, Tensor]:
+    logp_NV = (h_ND @ w_VD.T + b_V).log_softmax(-1)
+    return logp_NV.gather(1, targets_N[:, None])[:, 0], logp_NV.mean(-1)
+
+
+def token_logprobs(
+    h_ND: Tensor, w_VD: Tensor, b_V: Tensor, targets_N: Tensor, chunk: int | None = None
+) -> tuple[Tensor, Tensor]:
+    """Each target's log-probability and the mean one over the vocabulary, in fp32. The bias is a constant."""
+    chunk = chunk or max(1024, _CHUNK_ELEMENTS[h_ND.device.type] // len(h_ND) // 256 * 256)
+    return _TokenLogprobs.apply(h_ND.to(compute_dtype(h_ND)), w_VD, b_V, targets_N, chunk)
+
+
+def _chunks(
+    h_ND: Tensor, w_VD: Tensor, b_V: Tensor, targets_N: Tensor, chunk: int
+) -> Iterator[tuple[slice, Tensor, Tensor, Tensor, Tensor]]:
+    """For each chunk: its rows of W, their values, its logits, each target's column, and whether that is in it."""
+    for start in range(0, len(w_VD), chunk):
+        rows = slice(start, start + chunk)
+        w_CD = w_VD[rows].to(h_ND.dtype)
+        z_NC = product(h_ND, w_CD, b_V[rows].to(h_ND.dtype)).float()
+        offset_N1 = targets_N[:, None] - start
+        column_N1 = offset_N1.clamp(0, len(w_CD) - 1)
+        yield rows, w_CD, z_NC, column_N1, column_N1 == offset_N1
+
+
+class _TokenLogprobs(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, h_ND: Tensor, w_VD: Tensor, b_V: Tensor, targets_N: Tensor, chunk: int
+    ) -> tuple[Tensor, Tensor]:
+        target_N, total_N = h_ND.new_zeros(2, len(h_ND), dtype=torch.float32)
+        norm_N = torch.full_like(target_N, -torch.inf)
+        for _, _, z_NC, column_N1, inside_N1 in _chunks(h_ND, w_VD, b_V, targets_N, chunk):
+            target_N += (z_NC.gather(1, column_N1) * inside_N1)[:, 0]
+            total_N += z_NC.sum(1)
+            top_N = z_NC.amax(1)
+            norm_N = torch.logaddexp(norm_N, z_NC.sub_(top_N[:, None]).exp_().sum(1).log() + top_N)
+        ctx.save_for_backward(h_ND, w_VD, b_V, targets_N, norm_N)
+        ctx.chunk = chunk
+        return target_N - norm_N, total_N / len(w_VD) - norm_N
+
+    @staticmethod
+    def backward(ctx: Any, grad_target_N: Tensor, grad_mean_N: Tensor) -> tuple[Tensor, Tensor, None, None, None]:
+        h_ND, w_VD, b_V, targets_N, norm_N = ctx.saved_tensors
+        grad_h_ND = torch.zeros_like(h_ND, dtype=torch.float32)
+        grad_w_VD = torch.empty_like(w_VD)
+        of_p_N1 = -(grad_target_N + grad_mean_N)[:, None]
+        uniform_N1 = grad_mean_N[:, None] / len(w_VD)
+        for rows, w_CD, z_NC, column_N1, inside_N1 in _chunks(h_ND, w_VD, b_V, targets_N, ctx.chunk):
+            grad_z_NC = z_NC.sub_(norm_N[:, None]).exp_().mul_(of_p_N1).add_(uniform_N1)
+            grad_z_NC = grad_z_NC.scatter_add_(1, column_N1, grad_target_N[:, None] * inside_N1).to(h_ND.dtype)
+            grad_h_ND += product(grad_z_NC, w_CD.T)
+            grad_w_VD[rows] = product(grad_z_NC.T, h_ND.T)
+        return grad_h_ND.to(h_ND.dtype), grad_w_VD, None, None, None
