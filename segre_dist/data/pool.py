@@ -1,0 +1,78 @@
+"""Candidate summaries on disk: a manifest that says how they were made, and shards of consecutive documents."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from segre_dist.data.tables import TOKENS, open_table, write_table
+from segre_dist.data.tokenizer import Text, Tokens
+from segre_dist.errors import UserError
+from segre_dist.files import differences, read_record, write_record
+
+VERSION = 1
+_MIN_SHARD_SIZE = 16
+_MAX_SHARDS = 1024
+_SCHEMA = pa.schema(
+    {
+        "id": pa.string(),
+        "text": pa.list_(pa.string()),
+        "tokens": pa.list_(TOKENS),
+        "cut": pa.list_(pa.bool_()),
+        "logprob": pa.list_(pa.float32()),
+        "score": pa.list_(pa.float32()),
+    }
+)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    text: str
+    tokens: Tokens
+    cut: bool
+    logprob: float  # the model's own, summed over all tokens
+    score: float  # what search ranked it by, with its length and diversity penalties
+
+
+class Pool:
+    def __init__(self, folder: Path, documents: int, stamp: Mapping[str, Any], model: str) -> None:
+        """Opens the pool in `folder`, or starts one. Candidates made under another `stamp` are refused."""
+        self.folder, self._documents = folder, documents
+        self._tables: dict[int, pa.Table] = {}
+        manifest = folder / "manifest.json"
+        if not any(folder.glob("shard-*.arrow")):
+            size = max(_MIN_SHARD_SIZE, math.ceil(documents / _MAX_SHARDS))
+            write_record(
+                manifest, VERSION, {"model": model, "documents": documents, "shard_size": size, "stamp": stamp}
+            )
+        stored = read_record(manifest, VERSION) if manifest.exists() else {}
+        if stale := differences(stored["stamp"], stamp) if stored else "manifest.json is missing":
+            raise UserError(
+                f"The candidates in {folder} are stale: {stale}. Delete that folder, or choose another output_dir."
+            )
+        self._shard_size: int = stored["shard_size"]
+
+    def missing_shards(self) -> list[int]:
+        shards = range(math.ceil(self._documents / self._shard_size))
+        return [shard for shard in shards if not self._path(shard).exists()]
+
+    def documents_of(self, shard: int) -> range:
+        return range(self._documents)[shard * self._shard_size : (shard + 1) * self._shard_size]
+
+    def write_shard(self, shard: int, ids: Sequence[str], candidates: Sequence[Sequence[Candidate]]) -> None:
+        columns = {name: [[getattr(one, name) for one in row] for row in candidates] for name in _SCHEMA.names[1:]}
+        write_table(self._path(shard), _SCHEMA, [{"id": ids, **columns}])
+
+    def candidates(self, document: int) -> list[Text]:
+        shard, row = divmod(document, self._shard_size)
+        if shard not in self._tables:
+            self._tables[shard] = open_table(self._path(shard))
+        table = self._tables[shard]
+        pairs = zip(table["tokens"][row].values, table["cut"][row].as_py(), strict=True)
+        return [Text(tokens.values.to_numpy(), cut) for tokens, cut in pairs]
+
+    def _path(self, shard: int) -> Path:
+        return self.folder / f"shard-{shard:05d}.arrow"
