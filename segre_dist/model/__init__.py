@@ -1,0 +1,1 @@
+"""BART with a second encoder, on packed batches. It knows nothing of ranks or engines."""

@@ -1,0 +1,119 @@
+"""Transformer layers with BART's parameter names, on packed tokens.
+
+A layer does not know how its queries find their keys. It is handed an `Attend` for that, so the same layer trains on
+packed batches and decodes from caches.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+from transformers import BartConfig
+from transformers.activations import ACT2FN
+
+from segre_kernels.attention import Segments, packed_attention
+from segre_kernels.linear import linear
+
+_POSITION_OFFSET = 2  # BART leaves the first two rows of its position tables unused
+
+
+class Attend(Protocol):
+    def __call__(self, layer: int, q_NHE: Tensor, kv: Sequence[Tensor], dropout: float) -> Tensor:
+        """`kv` is the keys and values that the layer has just projected, or empty if it had no memory to project."""
+
+
+@dataclass(frozen=True)
+class PackedAttend:
+    segments: Segments
+    rows_M: Tensor | None = None  # picks the segments' keys, so that a row which two of them share is projected once
+
+    def __call__(self, layer: int, q_NHE: Tensor, kv: Sequence[Tensor], dropout: float) -> Tensor:
+        k_MHE, v_MHE = kv if self.rows_M is None else [x.index_select(0, self.rows_M) for x in kv]
+        return packed_attention(q_NHE, k_MHE, v_MHE, self.segments, dropout)
+
+
+def within(lengths: Sequence[int], causal: bool = False) -> PackedAttend:
+    """Each text attends to itself."""
+    return PackedAttend(Segments(lengths, lengths, causal))
+
+
+class Linear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        return linear(input, self.weight, self.bias)
+
+
+class Attention(nn.Module):
+    def __init__(self, config: BartConfig, heads: int, layer: int) -> None:
+        super().__init__()
+        self.heads, self.layer, self.dropout = heads, layer, config.attention_dropout
+        self.q_proj, self.k_proj, self.v_proj, self.out_proj = (
+            Linear(config.d_model, config.d_model) for _ in range(4)
+        )
+
+    def keys_and_values(self, memory_MD: Tensor) -> list[Tensor]:
+        return [project(memory_MD).unflatten(1, (self.heads, -1)) for project in (self.k_proj, self.v_proj)]
+
+    def forward(self, x_ND: Tensor, memory_MD: Tensor | None, attend: Attend) -> Tensor:
+        q_NHE = self.q_proj(x_ND).unflatten(1, (self.heads, -1))
+        kv = [] if memory_MD is None else self.keys_and_values(memory_MD)
+        return self.out_proj(attend(self.layer, q_NHE, kv, self.dropout if self.training else 0.0).flatten(1))
+
+
+class Layer(nn.Module):
+    """Self-attention, cross-attention if `cross`, and feed-forward, each followed by its norm."""
+
+    def __init__(self, config: BartConfig, heads: int, hidden: int, cross: bool, index: int) -> None:
+        super().__init__()
+        self.dropout, self.activation_dropout = config.dropout, config.activation_dropout
+        self.self_attn = Attention(config, heads, index)
+        self.self_attn_layer_norm = nn.LayerNorm(config.d_model)
+        if cross:
+            self.encoder_attn = Attention(config, config.decoder_attention_heads, index)
+            self.encoder_attn_layer_norm = nn.LayerNorm(config.d_model)
+        self.fc1, self.fc2 = Linear(config.d_model, hidden), Linear(hidden, config.d_model)
+        self.activation = ACT2FN[config.activation_function]
+        self.final_layer_norm = nn.LayerNorm(config.d_model)
+
+    def forward(self, x_ND: Tensor, memory_MD: Tensor | None, own: Attend, across: Attend | None) -> Tensor:
+        x_ND = self.self_attn_layer_norm(self._add(x_ND, self.self_attn(x_ND, x_ND, own)))
+        if across is not None:
+            x_ND = self.encoder_attn_layer_norm(self._add(x_ND, self.encoder_attn(x_ND, memory_MD, across)))
+        hidden_NF = F.dropout(self.activation(self.fc1(x_ND)), self.activation_dropout, self.training)
+        return self.final_layer_norm(self._add(x_ND, self.fc2(hidden_NF)))
+
+    def _add(self, x_ND: Tensor, update_ND: Tensor) -> Tensor:
+        return x_ND + F.dropout(update_ND, self.dropout, self.training)
+
+
+class Stack(nn.Module):
+    def __init__(self, config: BartConfig, depth: int, heads: int, hidden: int, cross: bool) -> None:
+        super().__init__()
+        self.config = config
+        self.layers = nn.ModuleList(Layer(config, heads, hidden, cross, index) for index in range(depth))
+        self.activation_checkpointing = False
+
+    def forward(
+        self, x_ND: Tensor, own: Attend, across: Attend | None = None, memory_MD: Tensor | None = None
+    ) -> Tensor:
+        for layer in self.layers:
+            if self.activation_checkpointing and self.training:
+                x_ND = checkpoint(layer, x_ND, memory_MD, own, across, use_reentrant=False)
+            else:
+                x_ND = layer(x_ND, memory_MD, own, across)
+        return x_ND
+
+
+class InputStack(Stack):
+    """A stack with position embeddings of its own."""
+
+    def __init__(self, config: BartConfig, depth: int, heads: int, hidden: int, cross: bool) -> None:
+        super().__init__(config, depth, heads, hidden, cross)
+        self.embed_positions = nn.Embedding(config.max_position_embeddings + _POSITION_OFFSET, config.d_model)
+        self.layernorm_embedding = nn.LayerNorm(config.d_model)
+
+    def position(self, embedded_ND: Tensor, positions_N: Tensor) -> Tensor:
+        x_ND = self.layernorm_embedding(embedded_ND + self.embed_positions(positions_N + _POSITION_OFFSET))
+        return F.dropout(x_ND, self.config.dropout, self.training)

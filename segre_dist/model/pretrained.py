@@ -1,0 +1,166 @@
+"""Hugging Face model folders. The drafting half is a stock BART; the second encoder lies in a file beside it."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+import transformers
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+from transformers import AutoTokenizer, BartConfig, GenerationConfig, PreTrainedConfig
+from transformers.utils import cached_file
+
+from segre_dist.config import RevisionMemory
+from segre_dist.data.tokenizer import SpecialTokens, Tokenizer
+from segre_dist.errors import UserError
+from segre_dist.files import check_version
+from segre_dist.model.segre import SeGRe
+from segre_dist.model.weights import fingerprint, initial_reviser, skeleton
+
+VERSION = 1
+_REVISER_FILE = "reviser.safetensors"
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What a model needs beyond BART's own settings. It is stored under "segre" in config.json."""
+
+    max_source_length: int
+    revises: bool = False
+    revisions: int = 0
+    revision_memory: RevisionMemory = "source+draft"
+    lowercase: bool = False
+
+
+def _stock_name(name: str) -> str:
+    return {"shared": "model.shared.weight", "final_logits_bias": name}.get(name, f"model.{name}")
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    """All that a checkpoint says about itself. Its weights are read only on request."""
+
+    name: str
+    config: BartConfig
+    generation: Mapping[str, Any]
+    stock_tokenizer: Any
+    extras: Extras
+
+    @classmethod
+    def open(cls, name: str | Path) -> Self:
+        path = Path(name).expanduser()
+        name = str(path) if path.is_dir() else str(name)
+        if path.is_dir() and not (path / "config.json").exists():
+            hint = f" Did you mean {path / 'model'}?" if (path / "model").is_dir() else ""
+            raise UserError(f"{name} is not a model folder: it has no config.json.{hint}")
+        try:
+            stored, _ = PreTrainedConfig.get_config_dict(name)
+            if stored.get("model_type") != "bart":
+                raise UserError(f"{name} is a {stored.get('model_type')} model, and only BART is supported.")
+            config, tokenizer = BartConfig.from_pretrained(name), AutoTokenizer.from_pretrained(name)
+        except OSError as error:
+            raise UserError(f"{name} is neither a model folder nor a model on the hub: {error}") from error
+        if not config.tie_word_embeddings:
+            raise UserError(f"{name} has an output layer apart from its embeddings, which is not supported.")
+        if tokenizer.vocab_size <= len(tokenizer.all_special_ids):
+            raise UserError(f"{name} has no tokenizer files. Save the tokenizer into that folder too.")
+        try:
+            generation = GenerationConfig.from_pretrained(name)
+        except OSError:
+            # Older checkpoints keep their decoding settings in config.json, where `transformers` also looks.
+            generation = GenerationConfig.from_pretrained(name, config_file_name="config.json")
+        extras = dict(stored.get("segre", {"version": VERSION, "max_source_length": config.max_position_embeddings}))
+        check_version(extras.pop("version"), VERSION, name)
+        return cls(name, config, generation.to_diff_dict(), tokenizer, Extras(**extras))
+
+    @cached_property
+    def special(self) -> SpecialTokens:
+        def token(key: str, fallback: int | None = None) -> Any:
+            value = self.generation.get(key, fallback)
+            if isinstance(value, list) and len(value) != 1:
+                raise UserError(f"{self.name} has {key}={value}, and only a single token is supported.")
+            return value[0] if isinstance(value, list) else value
+
+        return SpecialTokens(
+            start=token("decoder_start_token_id", self.config.decoder_start_token_id),
+            bos=self.config.bos_token_id,
+            eos=token("eos_token_id", self.config.eos_token_id),
+            pad=self.config.pad_token_id,
+            forced_first=token("forced_bos_token_id"),
+            forced_last=token("forced_eos_token_id"),
+        )
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        return Tokenizer(self.stock_tokenizer, self.special, self.extras.lowercase)
+
+    def check_length(self, setting: str, length: int) -> None:
+        if length > (limit := self.config.max_position_embeddings):
+            raise UserError(
+                f"{setting}={length} exceeds the {limit} positions of {self.name}. Set it to {limit} or less."
+            )
+
+    def with_extras(self, **changes: Any) -> Self:
+        return replace(self, extras=replace(self.extras, **changes))
+
+    def training_config(self, dropout: float | None) -> BartConfig:
+        config = copy.deepcopy(self.config)
+        if dropout is not None:
+            config.dropout = dropout
+            config.attention_dropout = min(config.attention_dropout, dropout)
+            config.activation_dropout = min(config.activation_dropout, dropout)
+        return config
+
+    def load_weights(self) -> dict[str, Tensor]:
+        """The stored fp32 tensors by our names, with a new second encoder if one is wanted and not stored."""
+        try:
+            # `transformers` knows every way in which BART's weights have been stored.
+            stock, report = transformers.BartForConditionalGeneration.from_pretrained(
+                self.name, dtype=torch.float32, output_loading_info=True
+            )
+            if missing := sorted(report["missing_keys"]):
+                raise UserError(f"{self.name} lacks {len(missing)} of BART's weights, such as {missing[0]}.")
+            stored = stock.state_dict()
+            weights = {name: stored[_stock_name(name)] for name in skeleton(SeGRe, self.config, False).state_dict()}
+            if self.extras.revises and getattr(self.config, "segre", {}).get("revises"):
+                return weights | load_file(cached_file(self.name, _REVISER_FILE))
+        except (OSError, SafetensorError) as error:
+            raise UserError(f"Cannot read the weights of {self.name}: {error}") from error
+        return weights | initial_reviser(weights, self.config) if self.extras.revises else weights
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the weights, so that a model is recognised wherever it lies."""
+        return fingerprint(self.load_weights())
+
+    def save(self, folder: Path, weights: Mapping[str, Tensor], decoding: Mapping[str, Any]) -> None:
+        """Writes `weights` with this checkpoint's settings. `decoding` goes into the generation config."""
+        reviser = {name: tensor for name, tensor in weights.items() if name.startswith("reviser.")}
+        bart = {_stock_name(name): tensor for name, tensor in weights.items() if name not in reviser}
+        save_file(bart, folder / "model.safetensors", {"format": "pt"})
+        if reviser:
+            save_file(reviser, folder / _REVISER_FILE, {"format": "pt"})
+
+        config = copy.deepcopy(self.config)
+        # A pipeline would prefer the old task's decoding settings to the ones that this model was validated with.
+        config.update(
+            {"architectures": ["BartForConditionalGeneration"], "dtype": "float32", "task_specific_params": None}
+        )
+        config.segre = {"version": VERSION, **asdict(self.extras)}
+        config.save_pretrained(folder)
+        special = self.special
+        GenerationConfig(
+            decoder_start_token_id=special.start,
+            bos_token_id=special.bos,
+            eos_token_id=special.eos,
+            pad_token_id=special.pad,
+            forced_bos_token_id=special.forced_first,
+            forced_eos_token_id=special.forced_last,
+            **decoding,
+        ).save_pretrained(folder)
+        self.stock_tokenizer.save_pretrained(folder)

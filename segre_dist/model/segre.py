@@ -1,0 +1,100 @@
+"""The model: E1 reads the source, E2 (the reviser) reads a draft beside it, and one decoder writes from either."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from transformers import BartConfig
+
+from segre_dist.data.packing import Packed, ScoreBatch
+from segre_dist.model.layers import InputStack, Layer, PackedAttend, Stack, within
+from segre_kernels.attention import Segments
+from segre_kernels.logprobs import token_logprobs
+
+
+class TokenScores(NamedTuple):
+    logp_N: Tensor  # of the target
+    mean_logp_N: Tensor  # over the vocabulary, for label smoothing
+
+
+class Encoders(nn.Module):
+    """The embeddings, E1 and E2: all that the semantic reward needs. Parameter names are those of `SeGRe`."""
+
+    def __init__(self, config: BartConfig, revises: bool) -> None:
+        super().__init__()
+        self.config = config
+        # The root owns the table because the output layer reads it too, and a sharded engine lends a parameter only
+        # for the forward pass of its owner.
+        self.shared = nn.Parameter(torch.empty(config.vocab_size, config.d_model))
+        shape = (config, config.encoder_layers, config.encoder_attention_heads, config.encoder_ffn_dim)
+        self.encoder = InputStack(*shape, cross=False)
+        self.reviser = Stack(*shape, cross=True) if revises else None
+
+    def embed(self, tokens_N: Tensor) -> Tensor:
+        embedded_ND = F.embedding(tokens_N, self.shared, self.config.pad_token_id)
+        return embedded_ND * self.config.d_model**0.5 if self.config.scale_embedding else embedded_ND
+
+    def encoder_input(self, texts: Packed) -> Tensor:
+        """The input of E1 and of E2."""
+        return self.encoder.position(self.embed(texts.tokens_N), texts.positions_N)
+
+    def encode(self, texts: Packed) -> Tensor:
+        return self.encoder(self.encoder_input(texts), within(texts.lengths))
+
+    def relate(self, sources: Packed, texts: Packed, tokens_per_source: Sequence[int]) -> Tensor:
+        """E2(E1(source), text), where each source has a run of consecutive texts."""
+        return self._revise(
+            self.encoder_input(texts), texts, self.encode(sources), Segments(tokens_per_source, sources.lengths)
+        )
+
+    def _revise(self, x_ND: Tensor, texts: Packed, source_MD: Tensor, cross: Segments) -> Tensor:
+        if self.reviser is None:
+            raise RuntimeError("This model was built without a second encoder.")
+        return self.reviser(x_ND, within(texts.lengths), PackedAttend(cross), source_MD)
+
+
+class SeGRe(Encoders):
+    """Without a reviser, this is BART."""
+
+    final_logits_bias: Tensor
+
+    def __init__(self, config: BartConfig, revises: bool) -> None:
+        super().__init__(config, revises)
+        self.decoder = InputStack(
+            config, config.decoder_layers, config.decoder_attention_heads, config.decoder_ffn_dim, cross=True
+        )
+        self.register_buffer("final_logits_bias", torch.zeros(1, config.vocab_size))
+        # A key bias cancels in the softmax, and Adam would turn its gradient's rounding noise into full-size steps.
+        for name, parameter in self.named_parameters():
+            parameter.requires_grad_(not name.endswith("k_proj.bias"))
+
+    def blocks(self) -> list[Layer]:
+        """The units of sharding and of activation checkpointing."""
+        return [module for module in self.modules() if isinstance(module, Layer)]
+
+    def checkpoint_activations(self, enabled: bool) -> None:
+        for module in self.modules():
+            if isinstance(module, Stack):
+                module.activation_checkpointing = enabled
+
+    def forward(self, batch: ScoreBatch) -> TokenScores:
+        """Runs each layer once."""
+        sources, drafts, inputs = batch.sources, batch.drafts, batch.inputs
+        # One lookup for all three, since the gradient of each lookup is as large as the table.
+        tokens = [texts.tokens_N for texts in (sources, inputs, drafts) if texts is not None]
+        embedded = self.embed(torch.cat(tokens)).split([len(part) for part in tokens])
+
+        memory_MD = self.encoder(self.encoder.position(embedded[0], sources.positions_N), within(sources.lengths))
+        if drafts is not None:
+            x_ND = self.encoder.position(embedded[2], drafts.positions_N)
+            draft_ND = self._revise(x_ND, drafts, memory_MD, Segments(drafts.lengths, sources.lengths))
+            memory_MD = torch.cat([memory_MD, draft_ND])
+        hidden_ND = self.decoder(
+            self.decoder.position(embedded[1], inputs.positions_N),
+            within(inputs.lengths, causal=True),
+            PackedAttend(batch.cross, batch.memory_rows_M),
+            memory_MD,
+        )
+        return TokenScores(*token_logprobs(hidden_ND, self.shared, self.final_logits_bias[0], batch.targets_N))

@@ -1,0 +1,59 @@
+"""Builds models from named tensors, and gives the second encoder its starting values."""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+from transformers import BartConfig
+
+from segre_dist.model.segre import Encoders
+
+M = TypeVar("M", bound=Encoders)
+
+# Returns a whole fp32 tensor by its name. It may be a collective, so all ranks must ask in the same order.
+ReadWeight = Callable[[str], Tensor]
+
+
+def skeleton(kind: type[M], config: BartConfig, revises: bool) -> M:
+    """A model with names and shapes but no values."""
+    with torch.device("meta"):
+        return kind(config, revises)
+
+
+def build(kind: type[M], config: BartConfig, revises: bool, read: ReadWeight, device: torch.device) -> M:
+    """An fp32 model with its own copy of each tensor."""
+    model = skeleton(kind, config, revises)
+    model.load_state_dict({name: read(name).to(device, copy=True) for name in model.state_dict()}, assign=True)
+    return model
+
+
+def initial_reviser(bart: Mapping[str, Tensor], config: BartConfig) -> dict[str, Tensor]:
+    """Weights with which E2 computes what E1 does.
+
+    Cross-attention starts silent, with a zero output projection. The norm before it is a plain one and the norm after
+    it is E1's, so the two together equal E1's one. The decoder's whole cross-attention would wreck the draft's states.
+    """
+    weights = {}
+    for name, shape in skeleton(Encoders, config, revises=True).state_dict().items():
+        if not name.startswith("reviser."):
+            continue
+        _, _, index, part = name.split(".", 3)
+        if part == "self_attn_layer_norm.weight":
+            weights[name] = torch.ones(shape.shape)
+        elif part.startswith(("self_attn_layer_norm.", "encoder_attn.out_proj.")):
+            weights[name] = torch.zeros(shape.shape)
+        elif part.startswith("encoder_attn."):
+            weights[name] = bart[f"decoder.layers.{int(index) * config.decoder_layers // config.encoder_layers}.{part}"]
+        else:
+            weights[name] = bart[f"encoder.layers.{index}.{part.replace('encoder_attn_', 'self_attn_')}"]
+    return weights
+
+
+def fingerprint(weights: Mapping[str, Tensor]) -> str:
+    content = hashlib.sha256()
+    for name in sorted(weights):
+        content.update(name.encode())
+        content.update(weights[name].contiguous().numpy().data)
+    return content.hexdigest()[:24]

@@ -1,0 +1,87 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+from segre_dist.pipeline.run import run
+from segre_dist.recipe import load_config
+from tiny import random_rows, save_bart, write_jsonl
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+
+BIN = Path(sys.executable).parent
+ROOT = Path(__file__).parent.parent
+FIXTURES = ROOT / "tests" / "fixtures"
+CPU = torch.device("cpu")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _environment(tmp_path_factory):
+    """Private caches, and the tools of this environment. The comparisons are exact only on a CPU."""
+    caches = tmp_path_factory.mktemp("caches")
+    os.environ.update(SEGRE_CACHE=str(caches / "segre"), HF_DATASETS_CACHE=str(caches / "datasets"))
+    os.environ.update(PATH=f"{BIN}{os.pathsep}{os.environ['PATH']}", CUDA_VISIBLE_DEVICES="", DS_ACCELERATOR="cpu")
+    if sys.platform == "linux":
+        os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+
+
+@pytest.fixture(scope="session")
+def bart(tmp_path_factory):
+    return save_bart(tmp_path_factory.mktemp("bart"))
+
+
+@pytest.fixture(scope="session")
+def data(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data")
+    for seed, (split, count) in enumerate({"train": 13, "validation": 7, "test": 5}.items()):
+        write_jsonl(folder / f"{split}.jsonl", random_rows(count, seed))
+    return folder
+
+
+@pytest.fixture
+def recipe(bart, data, tmp_path):
+    """13 documents in updates of 4, so the fourth update has one document and ends the epoch."""
+    path = tmp_path / "recipe.yaml"
+    path.write_text(
+        f"model: {{name: {bart}}}\ndata: {{train: {data}}}\ncandidates: {{count: 3}}\n"
+        "train: {steps: 5, batch_size: 4, lr: 2e-3, warmup: 2, precision: float32, micro_batch_tokens: 250}\n"
+    )
+    return path
+
+
+@pytest.fixture
+def go(recipe, tmp_path):
+    """Runs the recipe in this process, and returns the run's folder."""
+
+    def go(*overrides, name="run", goal="train"):
+        run(load_config(str(recipe), [f"output_dir={tmp_path / name}", *overrides]), goal)
+        return tmp_path / name
+
+    return go
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of public data sets that some tests use if it is there."""
+    folder = Path(os.environ.get("SEGRE_TEST_DATA", ROOT.parent / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("set SEGRE_TEST_DATA to run this on real data")
+    return folder
+
+
+def command(*arguments, fails=False, timeout=600, **options):
+    done = subprocess.run(list(map(str, arguments)), capture_output=True, text=True, timeout=timeout, **options)
+    assert bool(done.returncode) == fails, done.stdout + done.stderr
+    return done
+
+
+def checkpoint_tensors(folder):
+    from safetensors.torch import load_file
+
+    [checkpoint] = (folder / "checkpoints").glob("step-*")
+    return {name: x for part in checkpoint.glob("*.safetensors") for name, x in load_file(part).items()}
