@@ -1,0 +1,90 @@
+"""The settings of a search: the user's where given, else the checkpoint's."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+from segre_dist.config import DecodeOptions
+from segre_dist.errors import UserError
+from segre_dist.model.pretrained import Pretrained
+
+# For checkpoints that name no limit. The 20 tokens of `transformers` would cut most summaries short.
+_DEFAULT_MAX_LENGTH = 128
+
+# Generation settings that would change the text and that this search lacks, with the value that turns each off.
+_UNSUPPORTED: dict[str, Any] = {
+    "do_sample": False,
+    "repetition_penalty": 1.0,
+    "encoder_repetition_penalty": 1.0,
+    "encoder_no_repeat_ngram_size": 0,
+    "num_beam_groups": 1,
+    "renormalize_logits": False,
+    "bad_words_ids": None,
+    "force_words_ids": None,
+    "suppress_tokens": None,
+    "begin_suppress_tokens": None,
+    "sequence_bias": None,
+    "exponential_decay_length_penalty": None,
+}
+
+
+@dataclass(frozen=True)
+class Search:
+    """Lengths count the decoder's start token, as in `transformers`."""
+
+    beams: int
+    min_length: int
+    max_length: int
+    length_penalty: float = 1.0
+    no_repeat_ngram: int = 0
+    early_stopping: bool | Literal["never"] = False
+    groups: int = 1
+    diversity_penalty: float = 0.0
+
+    @classmethod
+    def of(cls, pretrained: Pretrained, options: DecodeOptions) -> Self:
+        stored = dict(pretrained.generation)
+        for key, off in _UNSUPPORTED.items():
+            if stored.get(key) not in (None, off, []):
+                raise UserError(
+                    f"The generation config of {pretrained.name} sets {key}={stored[key]}, which this search does not "
+                    "support. Remove it from generation_config.json."
+                )
+        for end in ("min", "max"):
+            if stored.get(f"{end}_new_tokens") is not None:
+                stored[f"{end}_length"] = stored[f"{end}_new_tokens"] + 1
+
+        def pick(given: Any, key: str, default: Any) -> Any:
+            return next(value for value in (given, stored.get(key), default) if value is not None)
+
+        positions = pretrained.config.max_position_embeddings
+        search = cls(
+            beams=pick(options.beams, "num_beams", 1),
+            min_length=pick(options.min_length, "min_length", 0),
+            max_length=pick(options.max_length, "max_length", min(_DEFAULT_MAX_LENGTH, positions)),
+            length_penalty=pick(options.length_penalty, "length_penalty", 1.0),
+            no_repeat_ngram=pick(options.no_repeat_ngram, "no_repeat_ngram_size", 0),
+            early_stopping=pick(None, "early_stopping", False),
+        )
+        pretrained.check_length("max_length", search.max_length)
+        return search
+
+    def is_at_limit(self, tokens: int) -> bool:
+        """Whether a text of so many tokens after the start token can grow no further."""
+        return tokens == self.max_length - 1
+
+    def generation_config(self) -> dict[str, Any]:
+        # `transformers` refuses to save beam settings beside a single beam.
+        beam_settings = {"length_penalty": self.length_penalty, "early_stopping": self.early_stopping}
+        return {
+            "num_beams": self.beams,
+            "min_length": self.min_length,
+            "max_length": self.max_length,
+            "no_repeat_ngram_size": self.no_repeat_ngram,
+            **(beam_settings if self.beams > 1 else {}),
+        }
+
+    def __str__(self) -> str:
+        groups = f" in {self.groups} groups (diversity penalty {self.diversity_penalty:g})" if self.groups > 1 else ""
+        blocking = f", no repeated {self.no_repeat_ngram}-gram" if self.no_repeat_ngram else ""
+        lengths = f"length {self.min_length} to {self.max_length}, length penalty {self.length_penalty:g}"
+        return f"{self.beams} beams{groups}, {lengths}{blocking}"
