@@ -1,0 +1,1 @@
+"""Scores for finished text. Nothing here imports torch."""
