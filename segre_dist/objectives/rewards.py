@@ -1,0 +1,80 @@
+"""How much a candidate gains over the previous draft, in meaning (Eq. 5, 6, 11-13) and in words (Eq. 7)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from segre_dist.data.packing import Packed
+from segre_dist.data.tokenizer import Tokens
+from segre_dist.model.segre import Encoders
+from segre_kernels.overlap import Overlap, token_overlap
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One document's candidates, with what they are measured against."""
+
+    reference: Tokens
+    draft: Tokens | None  # None on the drafting path, where there is nothing to improve on
+    candidates: Sequence[Tokens]
+
+
+@dataclass(frozen=True)
+class RewardBatch:
+    """The distinct texts of each document. A draft is usually one of the candidates, and candidates can repeat."""
+
+    texts: Packed
+    tokens_per_document: list[int]
+    reference_T: Tensor  # the index of each text's reference
+    draft_T: Tensor  # and of its draft, or -1
+    candidates_C: Tensor  # the index of each candidate, document by document
+
+    @classmethod
+    def of(cls, comparisons: Sequence[Comparison], device: torch.device) -> Self:
+        texts: list[Tokens] = []
+        tokens, references, drafts, candidates = [], [], [], []
+        for one in comparisons:
+            own = [one.reference, *one.candidates, *([] if one.draft is None else [one.draft])]
+            distinct = {text.tobytes(): text for text in own}
+            index = {key: len(texts) + offset for offset, key in enumerate(distinct)}
+            texts += distinct.values()
+            tokens.append(sum(map(len, distinct.values())))
+            references += [index[one.reference.tobytes()]] * len(distinct)
+            drafts += [-1 if one.draft is None else index[one.draft.tobytes()]] * len(distinct)
+            candidates += [index[text.tobytes()] for text in one.candidates]
+        reference_T, draft_T, candidates_C = (torch.tensor(x, device=device) for x in (references, drafts, candidates))
+        return cls(Packed.of(texts, device), tokens, reference_T, draft_T, candidates_C)
+
+    def gain(self, quality_T: Tensor) -> Tensor:
+        """Each candidate's quality less its draft's. No draft has quality 0."""
+        return (quality_T - torch.where(self.draft_T >= 0, quality_T[self.draft_T], 0.0))[self.candidates_C]
+
+    def overlap(self, is_word_V: Tensor) -> Overlap:
+        return token_overlap(self.texts.tokens_N, self.texts.text_N, self.reference_T, self.draft_T, is_word_V)
+
+
+def new_tokens(batch: RewardBatch, is_word_V: Tensor) -> Tensor:
+    """Eq. 7: the share of the reference's token set that the candidate has and the draft lacks."""
+    overlap = batch.overlap(is_word_V)
+    return (overlap.new_T / overlap.distinct_T[batch.reference_T].clamp(min=1))[batch.candidates_C]
+
+
+def rouge1(batch: RewardBatch, is_word_V: Tensor) -> Tensor:
+    """The gain in ROUGE-1 F1 over token ids. Unlike Eq. 7, it charges for length."""
+    overlap = batch.overlap(is_word_V)
+    return batch.gain(2 * overlap.hits_T / (overlap.length_T + overlap.length_T[batch.reference_T]).clamp(min=1))
+
+
+LEXICAL_REWARDS = {"new_tokens": new_tokens, "rouge1": rouge1}
+
+
+@torch.no_grad()
+def semantic(batch: RewardBatch, sources: Packed, momentum: Encoders) -> Tensor:
+    """The gain in nearness to the reference, among the momentum encoders' mean states."""
+    texts = batch.texts
+    states_ND = momentum.relate(sources, texts, batch.tokens_per_document)
+    mean_TD = texts.sums(states_ND) / texts.sums(torch.ones_like(texts.tokens_N))[:, None]
+    return batch.gain(-torch.linalg.vector_norm(mean_TD - mean_TD[batch.reference_T], dim=1))

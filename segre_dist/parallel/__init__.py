@@ -1,0 +1,1 @@
+"""Ranks and engines. The only package that imports torch.distributed and deepspeed."""

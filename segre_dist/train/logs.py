@@ -1,0 +1,78 @@
+"""metrics.jsonl and TensorBoard. Only rank 0 writes."""
+
+import os
+import resource
+import sys
+from collections.abc import Mapping
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils.tensorboard import SummaryWriter
+
+from segre_dist.data.jsonl import write_rows
+from segre_dist.metrics.evaluation import version_name
+from segre_dist.parallel.world import World
+
+
+def peak_memory_gb(device: torch.device) -> float:
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device) / 1e9
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+
+
+class Logs:
+    def __init__(self, folder: Path, step: int, world: World) -> None:
+        """Goes on after `step`, and forgets what a run that was cut short logged beyond it."""
+        self._active = world.is_main
+        self._at_start: dict[str, Any] = {}
+        if self._active:
+            folder.mkdir(parents=True, exist_ok=True)
+            path = folder / "metrics.jsonl"
+            with path.open("ab+") as rows:
+                rows.seek(0)
+                rows.truncate(sum(map(len, islice(rows, step))))
+            self._rows = path.open("a")
+            self._board = SummaryWriter(str(folder / "tensorboard"), purge_step=step + 1 if step else 0)
+
+    def write(self, step: int, values: Mapping[str, float], validation: Mapping[str, Any] | None) -> None:
+        if not self._active:
+            return
+        for name, value in values.items():
+            self._board.add_scalar(f"train/{name}", value, step)
+        if validation:
+            self._chart(step, validation)
+        if step == 0:  # which is no update and so has no row
+            self._at_start = {"validation_at_start": validation}
+            return
+        write_rows(
+            self._rows,
+            [{"step": step, **values, **self._at_start, **({"validation": validation} if validation else {})}],
+        )
+        self._at_start = {}
+
+    def _chart(self, step: int, validation: Mapping[str, Any]) -> None:
+        for name in ("score", "share_degenerate", "share_at_max_length"):
+            self._board.add_scalar(f"validation/{name}", validation[name], step)
+        for index, means in enumerate(validation["revisions"]):
+            for name, value in means.items():
+                self._board.add_scalar(f"validation_{name}/{version_name(index).replace(' ', '_')}", value, step)
+        for number, sample in enumerate(validation["samples"], 1):
+            lines = [f"id: {sample['id']}", f"reference: {sample['reference']}"]
+            lines += [f"{version_name(index)}: {text}" for index, text in enumerate(sample["versions"])]
+            # TensorBoard renders Markdown, and shows an indented block as it is.
+            self._board.add_text(
+                f"samples/{number}", "\n".join(f"    {' '.join(line.split())}" for line in lines), step
+            )
+
+    def sync(self) -> None:
+        """Called before a checkpoint, so that no step which it covers can lack its row."""
+        if self._active:
+            os.fsync(self._rows.fileno())
+            self._board.flush()
+
+    def close(self) -> None:
+        if self._active:
+            self._rows.close()
+            self._board.close()

@@ -1,0 +1,26 @@
+"""Keeps the best model so far in a stage's `model/` folder."""
+
+from typing import Any
+
+from segre_dist.files import atomic_folder, read_record, recover_folder, write_record
+from segre_dist.parallel.engine import Engine
+from segre_dist.train.stage import RECORD_VERSION, Stage
+
+
+def selected(stage: Stage) -> dict[str, Any]:
+    """The `step` of the kept model and its `validation`. The record lies with the weights, so the two always agree."""
+    recover_folder(stage.model_folder)
+    return read_record(stage.model_folder / "selection.json", RECORD_VERSION)
+
+
+def keep_model(stage: Stage, engine: Engine, step: int, validation: dict[str, Any] | None) -> None:
+    weights = {}
+    for name in engine.names():
+        tensor = engine.read(name)  # a collective, so every rank reads
+        if engine.world.is_main:
+            weights[name] = tensor.to("cpu", copy=True)
+    if engine.world.is_main:
+        with atomic_folder(stage.model_folder) as partial:
+            stage.pretrained.save(partial, weights, stage.search.generation_config())
+            write_record(partial / "selection.json", RECORD_VERSION, {"step": step, "validation": validation})
+    engine.world.barrier()

@@ -1,0 +1,150 @@
+"""One stage of training: what it is made of, where it writes, and whether a stored run is the same run."""
+
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from segre_dist.config import Config, DecodeOptions
+from segre_dist.data.corpus import Corpus
+from segre_dist.data.sampler import Sampler, seeded_subset
+from segre_dist.decode.settings import Search
+from segre_dist.errors import UserError
+from segre_dist.files import differences, read_record
+from segre_dist.model.pretrained import Pretrained
+from segre_dist.objectives import OBJECTIVES
+from segre_dist.objectives.base import Objective
+from segre_dist.train import checkpoint
+from segre_dist.train.schedule import Schedule, total_steps
+
+RECORD_VERSION = 1  # of training.json and selection.json
+
+
+@dataclass
+class State:
+    """All that a resumed run needs beside its tensors. Data order and randomness follow from `step`."""
+
+    meaning: dict[str, Any]
+    conditions: dict[str, Any]
+    lr: float
+    warmup: int
+    step: int = 0
+    start: dict[str, Any] | None = None  # validation at step 0
+    last_score: float | None = None
+    stale_validations: int = 0  # in a row without a new best
+
+    @property
+    def schedule(self) -> Schedule:
+        return Schedule(self.lr, self.warmup)
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    folder: Path
+    config: Config
+    origin: Pretrained  # the model that it starts from
+    train: Corpus
+    validation: Corpus | None
+    decode: DecodeOptions
+
+    @property
+    def objective(self) -> type[Objective]:
+        return OBJECTIVES[self.config.objective.name]
+
+    @property
+    def model_folder(self) -> Path:
+        return self.folder / "model"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.folder / "checkpoints"
+
+    @property
+    def record(self) -> Path:
+        """Written when training ends. It outlives the checkpoints, which users delete to save space."""
+        return self.folder / "training.json"
+
+    @cached_property
+    def pretrained(self) -> Pretrained:
+        """The model as this stage trains and saves it."""
+        revises, revisions = self.objective.revises, self.decode.revisions
+        return self.origin.with_extras(
+            revises=revises,
+            revisions=(3 if revisions is None else revisions) if revises else 0,
+            revision_memory=self.config.model.revision_memory,
+        )
+
+    @cached_property
+    def search(self) -> Search:
+        return Search.of(self.origin, self.decode)
+
+    @cached_property
+    def sampler(self) -> Sampler:
+        return Sampler(len(self.train), self.config.train.batch_size, self.config.seed)
+
+    @cached_property
+    def steps(self) -> int:
+        return total_steps(self.config.train, self.sampler.steps_per_epoch)
+
+    @cached_property
+    def validation_subset(self) -> list[int]:
+        return seeded_subset(len(self.validation or ()), self.config.validation.size, self.config.seed)
+
+    def is_over(self, state: State) -> bool:
+        patience = self.config.validation.patience
+        return state.step >= self.steps or (patience is not None and state.stale_validations >= patience)
+
+    def stored_state(self) -> State | None:
+        """How far an earlier run in this folder came. One with other settings is refused."""
+        latest = checkpoint.latest(self.checkpoints)
+        stored = [checkpoint.read_state(latest)] if latest else []
+        stored += [read_record(self.record, RECORD_VERSION)] if self.record.exists() else []
+        if not stored:
+            if self.model_folder.exists() and not (self.model_folder / "selection.json").exists():
+                raise UserError(f"Training would replace {self.model_folder}. Choose another output_dir.")
+            return None
+        state = State(**max(stored, key=lambda fields: fields["step"]))
+        changed = differences(state.meaning, self._meaning)
+        if not self.is_over(state):
+            changed = changed or differences(state.conditions, self._conditions)
+        if changed:
+            raise UserError(f"{self.folder} holds another run: {changed}. Undo that, or choose another output_dir.")
+        if not self.is_over(state) and state.step and not latest:
+            raise UserError(
+                f"Training cannot go on from step {state.step}, because {self.checkpoints} has no checkpoint."
+            )
+        return state
+
+    def is_finished(self) -> bool:
+        state = self.stored_state()
+        if state is None or not self.is_over(state) or not self.record.exists():
+            return False
+        return read_record(self.record, RECORD_VERSION)["step"] == state.step
+
+    def new_state(self) -> State:
+        return State(self._meaning, self._conditions, **asdict(Schedule.of(self.config.train, self.steps)))
+
+    @cached_property
+    def _meaning(self) -> dict[str, Any]:
+        """What the trained weights depend on. The engine, the precision and the length of the run may change."""
+        sections = ["seed", "model.dropout", "objective.", "data.lowercase", "data.max_"]
+        sections += [f"train.{key}" for key in ("batch_size", "lr", "warmup", "weight_decay", "max_grad_norm")]
+        sections += ["model.revision_memory"] if self.objective.revises else []
+        sections += ["candidates."] if self.objective.uses_candidates else []
+        settings = {key: value for key, value in self.config.flat().items() if key.startswith(tuple(sections))}
+        return settings | {
+            "the first model's hash": self.origin.fingerprint,
+            "the training data's hash": self.train.digest,
+        }
+
+    @cached_property
+    def _conditions(self) -> dict[str, Any]:
+        """What must stay while training goes on, so that validation scores can be compared."""
+        if self.validation is None:
+            return {}
+        return {f"decode.{key}": value for key, value in asdict(self.search).items()} | {
+            "decode.revisions": self.pretrained.extras.revisions,
+            "the validation data's hash": self.validation.digest,
+            "validation.size": len(self.validation_subset),
+        }

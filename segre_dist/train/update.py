@@ -1,0 +1,82 @@
+"""One update: plan it, run its micro-batches, and step."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from segre_dist.data.packing import Request, ScoreBatch
+from segre_dist.data.sampler import dropout_seed, plan_update
+from segre_dist.model.pretrained import Pretrained
+from segre_dist.objectives.base import Objective
+from segre_dist.parallel.engine import Engine
+
+
+@dataclass(frozen=True)
+class Updater:
+    engine: Engine
+    objective: Objective
+    pretrained: Pretrained
+    micro_batch_tokens: int
+    seed: int
+
+    def update(self, step: int, ids: Sequence[str], requests: Sequence[Request], rate: float) -> dict[str, float]:
+        """Every rank passes all requests of the update, and gets the same means and gradient norm."""
+        world = self.engine.world
+        counts: Counter[str] = Counter()
+        for request in requests:
+            counts.update(self.objective.counts(request))
+        # Each sum is divided once, by its count over the whole update, so no split of the batch changes the result.
+        factors = {name: weight / counts.get(name, len(requests)) for name, weight in self.objective.weights.items()}
+
+        plan = plan_update([request.size for request in requests], world.size, self.micro_batch_tokens)[world.rank]
+        filler = min(requests, key=lambda request: request.size)
+        sums = []
+        for index, items in enumerate(plan):
+            torch.manual_seed(dropout_seed(self.seed, step, world.rank, index))
+            # Ranks must make the same calls, so one that has run out of documents runs a filler of weight 0.
+            part = self._accumulate([requests[item] for item in items] or [filler], factors if items else {})
+            sums.append(torch.stack(list(part.values())).double() * bool(items))
+        totals = world.sum(torch.stack(sums).sum(0)).tolist()
+        means = {name: total / counts.get(name, len(requests)) for name, total in zip(part, totals, strict=True)}
+        loss = sum(weight * means[name] for name, weight in self.objective.weights.items())
+
+        if not math.isfinite(loss):
+            own = [
+                ids[item]
+                for items, values in zip(plan, sums, strict=True)
+                if not values.isfinite().all()
+                for item in items
+            ]
+            suspects = ", ".join(name for names in world.gather(own) for name in names)
+            raise FloatingPointError(f"The loss at step {step} is not finite, on documents {suspects}.")
+        grad_norm = self.engine.step(rate)
+        if not math.isfinite(grad_norm):
+            raise FloatingPointError(f"The gradient at step {step} is not finite, on documents {', '.join(ids)}.")
+        self.objective.after_update(self.engine.read)
+        return {"loss": loss, **means, "grad_norm": grad_norm, "lr": rate, "documents_on_rank": sum(map(len, plan))}
+
+    def rehearse(self, requests: Sequence[Request]) -> None:
+        """Two updates that change nothing. The first makes Adam allocate its state, which a checkpoint can then be
+        read into. The second is the heaviest micro-batch of `requests`, so that a run which cannot fit fails now."""
+        sizes = [request.size for request in requests]
+        [plan] = plan_update(sizes, 1, self.micro_batch_tokens)
+        heaviest = [requests[item] for item in max(plan, key=lambda items: sum(sizes[item] for item in items))]
+        first = heaviest[0]
+        for batch in ([Request(first.source[:2], first.drafted[:2], first.draft, first.revised[:2])], heaviest):
+            self._accumulate(batch, {})
+            self.engine.step(rate=0.0)
+        self.engine.set_updates(0)
+
+    def _accumulate(self, requests: Sequence[Request], factors: dict[str, float]) -> dict[str, Tensor]:
+        pretrained = self.pretrained
+        batch = ScoreBatch.of(requests, pretrained.special, pretrained.extras.revision_memory, self.engine.world.device)
+        scores = self.engine.forward(batch)
+        with self.engine.autocast():
+            sums = self.objective.sums(requests, batch, scores)
+        terms = [sums[name] * factors.get(name, 0.0) for name in self.objective.weights]
+        self.engine.backward(torch.stack(terms).sum())
+        return {name: value.detach() for name, value in sums.items()}

@@ -1,0 +1,64 @@
+"""Decodes documents over all ranks, and scores a model in training by the text that it writes."""
+
+from collections import Counter
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+from segre_dist import console
+from segre_dist.data.corpus import Corpus
+from segre_dist.decode.settings import Search
+from segre_dist.metrics.evaluation import Prediction, evaluate
+from segre_dist.metrics.rouge import Rouge, has_words
+from segre_dist.parallel.world import World
+from segre_dist.summarizer import Summarizer, Summary
+
+_SAMPLES = 3
+_COLLAPSED = 0.25  # a larger share of degenerate summaries brings a warning
+_STOCK_REPEATS = 3  # a summary that so many different documents get says nothing about any of them
+
+
+def summarize_corpus(
+    summarizer: Summarizer,
+    corpus: Corpus,
+    indices: Sequence[int],
+    search: Search,
+    revisions: int,
+    world: World,
+    label: str,
+) -> list[Summary]:
+    """Each document is decoded by one rank, and every rank gets all summaries in order."""
+    share, summaries = world.share(indices), []
+    with console.progress(label, len(share)) as advance:
+        for summary in summarizer.stream(map(corpus.document, share), search, revisions):
+            summaries.append(summary)
+            advance()
+    return world.merge(summaries)
+
+
+def validation_report(
+    summaries: Sequence[Summary], corpus: Corpus, indices: Sequence[int], search: Search, revisions: int
+) -> dict[str, Any]:
+    """`score`, which chooses the best model, is the mean of the final texts' three ROUGE scores."""
+    predictions = [
+        Prediction(summary.text, [corpus.summary(index)], [summary.after(n).text for n in range(revisions + 1)])
+        for summary, index in zip(summaries, indices, strict=True)
+    ]
+    scores = evaluate(predictions)
+    repeats = Counter(summary.text for summary in summaries)
+    degenerate = fmean(not has_words(one.text) or repeats[one.text] >= _STOCK_REPEATS for one in summaries)
+    if degenerate > _COLLAPSED:
+        console.warn(
+            f"{degenerate:.0%} of the validation summaries have no words, or are the same for several documents. "
+            "If training caused that, lower train.lr or raise objective.nll_weight."
+        )
+    return {
+        "score": fmean(scores[name] for name in Rouge._fields),
+        **scores,
+        "share_degenerate": degenerate,
+        "share_at_max_length": fmean(search.is_at_limit(len(one.versions[-1].tokens)) for one in summaries),
+        "samples": [
+            {"id": corpus.id(index), "reference": one.references[0], "versions": one.versions}
+            for index, one in zip(indices[:_SAMPLES], predictions, strict=False)
+        ],
+    }
