@@ -1,0 +1,3 @@
+from segre_dist.cli import main
+
+main()

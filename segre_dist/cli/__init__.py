@@ -1,0 +1,19 @@
+"""The `segre` command: parse, call, print."""
+
+import os
+import sys
+
+from segre_dist.cli.commands import app
+from segre_dist.errors import UserError
+
+
+def main() -> None:
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+        os.environ.setdefault("HF_DATASETS_DISABLE_PROGRESS_BARS", "1")
+    try:
+        app(prog_name="segre")
+    except (UserError, FloatingPointError, OSError) as error:
+        # Not through the console, which only rank 0 prints to.
+        sys.exit(f"Error: {error}")

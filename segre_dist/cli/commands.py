@@ -1,0 +1,114 @@
+"""Each command imports what it runs only after its arguments are checked, since torch takes seconds to load."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from segre_dist.errors import UserError, suggestion
+
+if TYPE_CHECKING:
+    from segre_dist.pipeline.run import Goal
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+Recipe = Annotated[str, typer.Argument(help="A YAML file, or demo, custom, cnndm, xsum, paper_cnndm or paper_xsum.")]
+Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as train.steps=100.")]
+
+
+@app.callback()
+def _options(local_rank: Annotated[int, typer.Option("--local_rank", hidden=True)] = 0) -> None:
+    """Train and run summarizers that draft a summary and then revise it."""
+    # The `deepspeed` launcher passes --local_rank. The environment says the same.
+
+
+def _run_until(goal: "Goal", recipe: str, overrides: list[str] | None) -> None:
+    from segre_dist.recipe import load_config
+
+    config = load_config(recipe, overrides or ())
+    from segre_dist.pipeline.run import run
+
+    run(config, goal)
+
+
+@app.command()
+def run(recipe: Recipe, overrides: Overrides = None) -> None:
+    """Make candidates, train, and score the test set. A finished stage is skipped."""
+    _run_until("test", recipe, overrides)
+
+
+@app.command()
+def candidates(recipe: Recipe, overrides: Overrides = None) -> None:
+    """Write candidate summaries for the training data. A rerun goes on where it stopped."""
+    _run_until("candidates", recipe, overrides)
+
+
+@app.command()
+def train(recipe: Recipe, overrides: Overrides = None) -> None:
+    """Train, after making any missing candidates. A rerun resumes from the last checkpoint."""
+    _run_until("train", recipe, overrides)
+
+
+@app.command()
+def summarize(
+    model: Annotated[str, typer.Argument(help="A trained model or any BART checkpoint: a folder or a hub name.")],
+    input: Annotated[
+        Path, typer.Argument(exists=True, dir_okay=False, help='JSON Lines with a "document" in each row.')
+    ],
+    output: Annotated[Path | None, typer.Option(dir_okay=False, help="Write JSON Lines to this file.")] = None,
+    beams: Annotated[int | None, typer.Option(help="Beam width.")] = None,
+    revisions: Annotated[int | None, typer.Option(help="Most revisions of each draft.")] = None,
+    dtype: Annotated[
+        Literal["auto", "float32", "bfloat16"], typer.Option(help="auto is bfloat16 where the hardware has it.")
+    ] = "auto",
+    min_length: Annotated[int | None, typer.Option(help="Fewest tokens in a summary.")] = None,
+    max_length: Annotated[int | None, typer.Option(help="Most tokens in a summary.")] = None,
+    length_penalty: Annotated[float | None, typer.Option(help="Higher values favour longer summaries.")] = None,
+    no_repeat_ngram: Annotated[int | None, typer.Option(help="No n-gram of this size may repeat; 0 is off.")] = None,
+) -> None:
+    """Summarize documents. Options mean what they do in transformers, and default to the checkpoint's."""
+    from segre_dist.config import DecodeOptions
+    from segre_dist.recipe import checked
+
+    options = checked(
+        DecodeOptions,
+        {
+            "beams": beams,
+            "revisions": revisions,
+            "min_length": min_length,
+            "max_length": max_length,
+            "length_penalty": length_penalty,
+            "no_repeat_ngram": no_repeat_ngram,
+        },
+    )
+    from segre_dist.pipeline.summarize import summarize_file
+
+    summarize_file(model, input, output, options, dtype)
+
+
+@app.command()
+def evaluate(
+    predictions: Annotated[
+        Path,
+        typer.Argument(
+            exists=True, dir_okay=False, help='JSON Lines with a "prediction" and a "reference" in each row.'
+        ),
+    ],
+    metrics: Annotated[str, typer.Option(help="Metrics, separated by commas.")] = "rouge",
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Score predictions with ROUGE, as ROUGE-1.5.5 does."""
+    from segre_dist import console
+    from segre_dist.metrics import evaluation
+
+    for name in metrics.lower().split(","):
+        if name.strip() != "rouge":
+            raise UserError(f"Unknown metric {name}. {suggestion(name, ['rouge'])}")
+    scores = evaluation.evaluate(evaluation.read_predictions(predictions))
+    evaluation.warn_of_wordless(scores)
+    if as_json:
+        print(json.dumps(scores))
+    else:
+        evaluation.show_scores(evaluation.score_rows(scores))
+        console.show(f"\n{scores['documents']:,} documents; {scores['signature']}")

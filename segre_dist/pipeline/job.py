@@ -1,0 +1,97 @@
+"""Everything that a run needs, read and checked before any weights load."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import yaml
+
+from segre_dist import console
+from segre_dist.config import Config, DecodeOptions, ObjectiveConfig, Split
+from segre_dist.data.corpus import Corpus, load_corpus
+from segre_dist.decode.settings import Search
+from segre_dist.errors import UserError
+from segre_dist.files import atomic_file
+from segre_dist.model.pretrained import Pretrained
+from segre_dist.objectives import OBJECTIVES
+from segre_dist.parallel.select import engine_class
+from segre_dist.parallel.world import World
+from segre_dist.train.stage import Stage
+
+
+@dataclass(frozen=True)
+class Job:
+    config: Config
+    world: World
+    first_model: Pretrained
+    train: Corpus
+    validation: Corpus | None
+    test: Corpus | None
+    decode: DecodeOptions
+
+    @classmethod
+    def prepare(cls, config: Config, world: World) -> Self:
+        engine_class(config.engine, world)
+        if config.decode.revisions and not OBJECTIVES[config.objective.name].revises:
+            console.warn(
+                f"objective.name={config.objective.name} trains no reviser, so decode.revisions does not apply."
+            )
+        data = config.data
+        with world.main_first():
+            model = Pretrained.open(config.model.name)
+            if model.extras.lowercase and not data.lowercase:
+                raise UserError(f"{model.name} was trained on lower-cased text. Set data.lowercase=true.")
+            source_limit = data.max_source_length or model.extras.max_source_length
+            model.check_length("data.max_source_length", source_limit)
+            model = model.with_extras(lowercase=data.lowercase, max_source_length=source_limit)
+            Search.of(model, config.decode)
+            summary_limit = min(data.max_summary_length, model.config.max_position_embeddings)
+
+            def load(split: Split) -> Corpus:
+                return load_corpus(data, split, model.tokenizer, source_limit, summary_limit)
+
+            train = load("train")
+            validation, test = load("validation") if data.validation else None, load("test") if data.test else None
+        decode = _decode_options(config, train, model.config.max_position_embeddings)
+        console.say(f"Validation and test decode with {Search.of(model, decode)}")
+        return cls(config, world, model, train, validation, test, decode)
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.config.output_dir).expanduser()
+
+    def mle_stage(self) -> Stage | None:
+        config = self.config
+        if not (config.mle.steps or config.mle.epochs):
+            return None
+        objective = ObjectiveConfig(name="mle", label_smoothing=config.objective.label_smoothing)
+        train = config.train.model_copy(update=dict(config.mle))
+        config = config.model_copy(update={"objective": objective, "train": train})
+        return Stage(
+            "mle stage", self.folder / "mle", config, self.first_model, self.train, self.validation, self.decode
+        )
+
+    def main_stage(self) -> Stage:
+        """Call it after the MLE stage, whose best model it starts from."""
+        mle = self.mle_stage()
+        origin = Pretrained.open(mle.model_folder) if mle else self.first_model
+        return Stage("training", self.folder, self.config, origin, self.train, self.validation, self.decode)
+
+    def save_config(self) -> None:
+        if self.world.is_main:
+            with atomic_file(self.folder / "config.yaml") as partial:
+                partial.write_text(yaml.safe_dump(self.config.model_dump(), sort_keys=False))
+
+
+def _decode_options(config: Config, train: Corpus, positions: int) -> DecodeOptions:
+    decode = config.decode
+    if not decode.lengths_from_data:
+        return decode
+    # A stored reference has its first and its end token. A minimum counts the start token in place of the end token,
+    # and a maximum counts all three.
+    short, long = np.percentile(train.lengths("reference"), [5, 99])
+    max_length = decode.max_length or min(max(int(np.ceil(long)) + 1, decode.min_length or 0), positions)
+    min_length = min(int(short), max_length) if decode.min_length is None else decode.min_length
+    console.say(f"From the training references: decode.min_length={min_length} decode.max_length={max_length}")
+    return decode.model_copy(update={"min_length": min_length, "max_length": max_length})

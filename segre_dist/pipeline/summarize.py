@@ -1,0 +1,83 @@
+"""Summarizes a file of documents."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+
+from segre_dist import console
+from segre_dist.config import DecodeOptions
+from segre_dist.data.jsonl import read_rows, write_rows
+from segre_dist.data.sources import DOCUMENT, SUMMARY, row_id
+from segre_dist.decode.settings import Search
+from segre_dist.errors import UserError
+from segre_dist.model.pretrained import Pretrained
+from segre_dist.summarizer import Summarizer, Summary
+
+
+@dataclass(frozen=True)
+class _Input:
+    id: str | int
+    document: str
+    reference: str | list[str] | None
+
+
+def _read_inputs(path: Path) -> Iterator[_Input]:
+    for position, row in enumerate(read_rows(path)):
+        document = row.text(DOCUMENT)
+        if not document.strip():
+            raise UserError(f"{row.where}: the document is blank.")
+        reference = row.get(SUMMARY) if row.find(SUMMARY) else None
+        if reference is not None:
+            row.texts(SUMMARY)  # checks its type
+        yield _Input(row_id(row, position), document, reference)
+
+
+def summarize_file(model: str, path: Path, output: Path | None, options: DecodeOptions, dtype: str) -> None:
+    """Writes each row as it is done: to `output`, or else to standard output, where a terminal gets only the text."""
+    if output and output.exists() and output.samefile(path):
+        raise UserError(f"--output {output} would overwrite the input.")
+    # A first pass finds bad rows before the weights load. A pipe can be read only once, so it is held in memory.
+    held = None if path.is_file() else list(_read_inputs(path))
+
+    def inputs() -> Iterable[_Input]:
+        return _read_inputs(path) if held is None else held
+
+    total = sum(1 for _ in inputs())
+    if not total:
+        raise UserError(f"{path} holds no documents.")
+    pretrained = Pretrained.open(model)
+    search = Search.of(pretrained, options)
+    if options.revisions and not pretrained.extras.revises:
+        console.warn(f"{model} was not trained to revise, so its revisions may be no better than its drafts.")
+    console.say(f"Decoding with {search}")
+    summaries = Summarizer.load(pretrained, dtype).stream((one.document for one in inputs()), search, options.revisions)
+
+    if output is None and sys.stdout.isatty():
+        for summary in _counted(summaries, search):
+            console.show(summary.text.strip() + "\n")
+        return
+    if output:
+        output.parent.mkdir(parents=True, exist_ok=True)
+    with (
+        output.open("w") if output else nullcontext(sys.stdout) as stream,
+        console.progress("summarize", total) as advance,
+    ):
+        for one, summary in zip(inputs(), _counted(summaries, search), strict=True):
+            write_rows(stream, [summary.row(one.id, one.document, one.reference)])
+            advance()
+
+
+def _counted(summaries: Iterable[Summary], search: Search) -> Iterator[Summary]:
+    """Passes the summaries on, and says at the end how many met a limit or are empty."""
+    total = cut = capped = empty = 0
+    for summary in summaries:
+        total += 1
+        cut += summary.truncated
+        capped += search.is_at_limit(len(summary.versions[-1].tokens))
+        empty += not summary.text.strip()
+        yield summary
+    console.say(f"{total:,} documents: {cut:,} cut to the model's limit, {capped:,} summaries at the length limit")
+    if empty:
+        console.warn(f"{empty:,} of {total:,} summaries are empty.")
