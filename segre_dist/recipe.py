@@ -14,6 +14,7 @@ from segre_dist.files import shipped
 S = TypeVar("S", bound=Section)
 
 _KEYS = [key for key, _ in Config.settings()]
+_SECTIONS = sorted({key.rpartition(".")[0] for key in _KEYS if "." in key})
 _RIVALS = {"steps": "epochs", "epochs": "steps"}
 
 
@@ -54,12 +55,12 @@ def checked(section: type[S], values: Mapping[str, Any], origins: Mapping[str, s
 def _known(key: str, origin: str) -> str:
     if key in _KEYS:
         return key
-    inside = [known for known in _KEYS if known.startswith(f"{key}.")]
-    if inside:
+    if key in _SECTIONS:
+        inside = [known for known in _KEYS if known.startswith(f"{key}.")]
         raise UserError(f"{origin}: {key} is a section, not a setting. Its settings are {', '.join(inside)}.")
     # The right name in the wrong section is the likeliest mistake after a typo.
     namesakes = [known for known in _KEYS if known.split(".")[-1] == key.split(".")[-1]]
-    hint = f"Did you mean {' or '.join(namesakes)}?" if namesakes else suggestion(key, _KEYS)
+    hint = f"Did you mean {' or '.join(namesakes)}?" if namesakes else suggestion(key, [*_KEYS, *_SECTIONS])
     raise UserError(f"{origin}: unknown setting {key}. {hint}")
 
 
@@ -111,7 +112,7 @@ def _flatten(mapping: yaml.MappingNode, prefix: str, path: Path) -> Iterator[tup
     for name, node in mapping.value:
         key, origin = f"{prefix}{name.value}", f"{path}:{name.start_mark.line + 1}"
         empty = node.tag == "tag:yaml.org,2002:null"
-        if any(known.startswith(f"{key}.") for known in _KEYS) and (empty or isinstance(node, yaml.MappingNode)):
+        if key in _SECTIONS and (empty or isinstance(node, yaml.MappingNode)):
             yield from () if empty else _flatten(node, f"{key}.", path)
             continue
         if key != "base":

@@ -25,6 +25,7 @@ def _environment(tmp_path_factory):
     """Private caches, and the tools of this environment. The comparisons are exact only on a CPU."""
     caches = tmp_path_factory.mktemp("caches")
     os.environ.update(SEGRE_CACHE=str(caches / "segre"), HF_DATASETS_CACHE=str(caches / "datasets"))
+    os.environ.setdefault("TORCH_EXTENSIONS_DIR", str(Path(sys.prefix) / "torch_extensions"))
     os.environ.update(PATH=f"{BIN}{os.pathsep}{os.environ['PATH']}", CUDA_VISIBLE_DEVICES="", DS_ACCELERATOR="cpu")
     if sys.platform == "linux":
         os.environ["GLOO_SOCKET_IFNAME"] = "lo"

@@ -96,6 +96,7 @@ def evaluate(
         ),
     ],
     metrics: Annotated[str, typer.Option(help="Metrics, separated by commas.")] = "rouge",
+    split: Annotated[bool, typer.Option(help="Split a text that has no line break into sentences.")] = True,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Score predictions with ROUGE, as ROUGE-1.5.5 does."""
@@ -105,7 +106,7 @@ def evaluate(
     for name in metrics.lower().split(","):
         if name.strip() != "rouge":
             raise UserError(f"Unknown metric {name}. {suggestion(name, ['rouge'])}")
-    scores = evaluation.evaluate(evaluation.read_predictions(predictions))
+    scores = evaluation.evaluate(evaluation.read_predictions(predictions), split)
     evaluation.warn_of_wordless(scores)
     if as_json:
         print(json.dumps(scores))

@@ -24,7 +24,7 @@ def draft_candidates(
 ) -> Iterator[list[Hypothesis]]:
     """For each source in order, all hypotheses of one search, best first."""
     for batch in _batches(frozen, sources, search, batch_size):
-        yield from _Encoded(frozen, batch, search).search(range(len(batch)))
+        yield from EncodedBatch(frozen, batch, search).search(range(len(batch)))
 
 
 def draft_and_revise(
@@ -33,7 +33,7 @@ def draft_and_revise(
     """For each source in order, its draft and revisions. A revision that equals its input is the last: the rest would
     be the same."""
     for batch in _batches(frozen, sources, search, batch_size):
-        yield from _Encoded(frozen, batch, search).versions(revisions)
+        yield from EncodedBatch(frozen, batch, search).versions(revisions)
 
 
 def _batches(
@@ -46,7 +46,7 @@ def _batches(
         yield batch
 
 
-class _Encoded:
+class EncodedBatch:
     """A batch of documents, encoded once for any number of searches."""
 
     @torch.inference_mode()
@@ -64,14 +64,12 @@ class _Encoded:
         stepper = _Stepper(self._frozen, self._memory, documents, self._search)
         return beam_search(stepper, len(documents), self._search, self._frozen.pretrained.special)
 
-    @torch.inference_mode()
     def versions(self, revisions: int) -> list[list[Hypothesis]]:
         changing = list(range(len(self._sources)))
         versions = [hypotheses[:1] for hypotheses in self.search(changing)]
         for _ in range(revisions):
             drafts = {document: versions[document][-1].text.tokens for document in changing}
-            self._read_drafts(changing, list(drafts.values()))
-            for document, hypotheses in zip(changing, self.search(changing), strict=True):
+            for document, hypotheses in zip(changing, self.revise(changing, list(drafts.values())), strict=True):
                 versions[document].append(hypotheses[0])
             changing = [
                 one for one, draft in drafts.items() if not np.array_equal(draft, versions[one][-1].text.tokens)
@@ -80,7 +78,9 @@ class _Encoded:
                 break
         return versions
 
-    def _read_drafts(self, documents: Sequence[int], drafts: Sequence[Tokens]) -> None:
+    @torch.inference_mode()
+    def revise(self, documents: Sequence[int], drafts: Sequence[Tokens]) -> list[list[Hypothesis]]:
+        """Searches for revisions of `drafts`, which then stay in those documents' memory."""
         model, packed = self._frozen.model, Packed.of(drafts, self._frozen.device)
         if model.reviser is None:
             states_ND = model.encode(packed)  # which is what an untrained second encoder computes
@@ -91,6 +91,7 @@ class _Encoded:
         with_source = self._frozen.pretrained.extras.revision_memory == "source+draft"
         for document, states in zip(documents, states_ND.split(packed.lengths), strict=True):
             self._memory.set_draft(document, states, with_source)
+        return self.search(documents)
 
 
 class _Stepper:

@@ -9,7 +9,7 @@ from typing import Any
 from segre_dist import console
 from segre_dist.data.jsonl import Row, read_rows
 from segre_dist.errors import UserError
-from segre_dist.metrics.rouge import SIGNATURE, Rouge, has_words, mean_rouge, rouge
+from segre_dist.metrics.rouge import Rouge, has_words, mean_rouge, rouge, signature
 
 
 @dataclass(frozen=True)
@@ -32,11 +32,11 @@ def read_predictions(path: Path) -> Iterator[Prediction]:
         raise UserError(f"{path} holds no predictions.")
 
 
-def evaluate(predictions: Iterable[Prediction]) -> dict[str, Any]:
+def evaluate(predictions: Iterable[Prediction], split: bool = True) -> dict[str, Any]:
     """The final texts' means at the top level, and those of the draft and each revision under `revisions`."""
     final, by_version, no_words, no_reference = [], [], 0, 0
     for one in predictions:
-        scores = {text: (rouge(text, one.references), len(text.split())) for text in {one.text, *one.versions}}
+        scores = {text: (rouge(text, one.references, split), len(text.split())) for text in {one.text, *one.versions}}
         final.append(scores[one.text])
         by_version.append([scores[text] for text in one.versions])
         no_words += not has_words(one.text)
@@ -48,7 +48,7 @@ def evaluate(predictions: Iterable[Prediction]) -> dict[str, Any]:
         "predictions_without_words": no_words,
         "references_without_words": no_reference,
         "revisions": [_means([row[min(index, len(row) - 1)] for row in by_version]) for index in range(depth)],
-        "signature": SIGNATURE,
+        "signature": signature(split),
     }
 
 

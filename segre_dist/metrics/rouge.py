@@ -10,8 +10,6 @@ from typing import NamedTuple
 from segre_dist.metrics.sentences import split_sentences
 from segre_dist.metrics.stemmer import stem
 
-SIGNATURE = "rouge|stem:porter+wordnet-2.0|tokens:ascii|sentences:lines,else-punkt|average:mean"
-
 _WORD = re.compile("[A-Za-z0-9]+")
 Sentences = list[list[str]]
 
@@ -30,15 +28,22 @@ class _Counts(NamedTuple):
     wanted: int
 
 
+def signature(split: bool) -> str:
+    return f"rouge|stem:porter+wordnet-2.0|tokens:ascii|sentences:lines{',else-punkt' if split else ''}|average:mean"
+
+
 def has_words(text: str) -> bool:
     """Whether ROUGE sees anything in it. It knows only ASCII letters and digits."""
     return bool(_WORD.search(text))
 
 
-def rouge(prediction: str, references: Sequence[str]) -> Rouge:
-    """With several references, hits and totals are summed over them. A text without words scores 0."""
-    predicted = _words(prediction)
-    counts = [_counts(predicted, _words(reference)) for reference in references]
+def rouge(prediction: str, references: Sequence[str], split: bool = True) -> Rouge:
+    """With several references, hits and totals are summed over them. A text without words scores 0.
+
+    Each line is a sentence. With `split`, a text of one line is split into sentences, as papers do before the script.
+    """
+    predicted = _words(prediction, split)
+    counts = [_counts(predicted, _words(reference, split)) for reference in references]
     return Rouge(*(_f1(*map(sum, zip(*metric, strict=True))) for metric in zip(*counts, strict=True)))
 
 
@@ -46,8 +51,10 @@ def mean_rouge(scores: Sequence[Rouge]) -> Rouge:
     return Rouge(*map(fmean, zip(*scores, strict=True)))
 
 
-def _words(text: str) -> Sentences:
-    return [[stem(word.lower()) for word in _WORD.findall(sentence)] for sentence in split_sentences(text)]
+def _words(text: str, split: bool) -> Sentences:
+    lines = text.strip().split("\n")
+    sentences = split_sentences(lines[0]) if split and len(lines) == 1 else lines
+    return [[stem(word.lower()) for word in _WORD.findall(sentence)] for sentence in sentences]
 
 
 def _counts(prediction: Sentences, reference: Sentences) -> tuple[_Counts, _Counts, _Counts]:

@@ -21,8 +21,5 @@ def _punkt() -> Any:
 
 
 def split_sentences(text: str) -> list[str]:
-    """A text with line breaks has marked its own sentences. Any other is split by an untrained Punkt."""
-    text = text.strip()
-    if "\n" in text or not _INNER_STOP.search(text):
-        return text.split("\n")
-    return _punkt().tokenize(text)
+    """By an untrained Punkt that knows common abbreviations."""
+    return _punkt().tokenize(text) if _INNER_STOP.search(text) else [text]

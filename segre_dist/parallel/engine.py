@@ -46,9 +46,16 @@ class Engine(ABC):
         return self._step()
 
     def set_updates(self, updates: int) -> None:
-        """Sets the count that Adam's bias correction uses. Adam has a state only after its first `step`."""
+        """Sets the count that Adam's bias correction uses."""
         for state in self._optimizer.state.values():
             state["step"].fill_(updates)
+
+    def _allocate_moments(self) -> None:
+        """For an engine to call once it has wrapped the optimizer. Adam itself would wait for its first step."""
+        for group in self._optimizer.param_groups:
+            for parameter in group["params"]:
+                moments = {slot: torch.zeros_like(parameter) for slot in MOMENTS}
+                self._optimizer.state[parameter] = {"step": parameter.new_zeros(()), **moments}
 
     @abstractmethod
     def forward(self, batch: Any) -> Any: ...

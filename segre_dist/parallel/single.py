@@ -14,6 +14,7 @@ class SingleEngine(Engine):
     def __init__(self, model: nn.Module, config: TrainConfig, dtype: torch.dtype, world: World) -> None:
         super().__init__(model, config, dtype, world)
         self._model, self._max_norm = model, config.max_grad_norm
+        self._allocate_moments()
 
     def forward(self, batch: Any) -> Any:
         with self.autocast():

@@ -31,6 +31,9 @@ class ZeroEngine(Engine):
             },
         }
         self._engine, *_ = deepspeed.initialize(model=model, optimizer=self._optimizer, config=settings)
+        # DeepSpeed maps Adam's state to parameters once, after the first group's first step. A second group whose
+        # state did not exist by then could never be saved.
+        self._allocate_moments()
 
     def forward(self, batch: Any) -> Any:
         return self._engine(batch)

@@ -6,13 +6,14 @@ from typing import Literal
 from segre_dist import console
 from segre_dist.config import Config
 from segre_dist.data.pool import Pool
+from segre_dist.errors import UserError
 from segre_dist.parallel.world import World, join_world
 from segre_dist.pipeline.candidates import make_candidates
 from segre_dist.pipeline.job import Job
 from segre_dist.pipeline.results import show_results, tell_outcome
 from segre_dist.pipeline.testing import score_test_set
 from segre_dist.train.loop import Trainer
-from segre_dist.train.stage import Stage
+from segre_dist.train.stage import Stage, has_trained
 
 Goal = Literal["candidates", "train", "test"]
 
@@ -25,6 +26,11 @@ def run(config: Config, goal: Goal) -> None:
         job = Job.prepare(config, world)
         if mle := job.mle_stage():
             if not mle.is_finished():
+                if has_trained(job.folder):
+                    raise UserError(
+                        f"{job.folder} holds another run, which did not start from this MLE stage. "
+                        "Undo the change to mle.*, or choose another output_dir."
+                    )
                 job.save_config()
             _train(mle, None, world)
         main = job.main_stage()

@@ -18,6 +18,11 @@ from segre_dist.train import checkpoint
 from segre_dist.train.schedule import Schedule, total_steps
 
 RECORD_VERSION = 1  # of training.json and selection.json
+_RECORD, _CHECKPOINTS = "training.json", "checkpoints"
+
+
+def has_trained(folder: Path) -> bool:
+    return (folder / _RECORD).exists() or checkpoint.latest(folder / _CHECKPOINTS) is not None
 
 
 @dataclass
@@ -58,12 +63,12 @@ class Stage:
 
     @property
     def checkpoints(self) -> Path:
-        return self.folder / "checkpoints"
+        return self.folder / _CHECKPOINTS
 
     @property
     def record(self) -> Path:
         """Written when training ends. It outlives the checkpoints, which users delete to save space."""
-        return self.folder / "training.json"
+        return self.folder / _RECORD
 
     @cached_property
     def pretrained(self) -> Pretrained:

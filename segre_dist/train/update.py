@@ -60,15 +60,13 @@ class Updater:
         return {"loss": loss, **means, "grad_norm": grad_norm, "lr": rate, "documents_on_rank": sum(map(len, plan))}
 
     def rehearse(self, requests: Sequence[Request]) -> None:
-        """Two updates that change nothing. The first makes Adam allocate its state, which a checkpoint can then be
-        read into. The second is the heaviest micro-batch of `requests`, so that a run which cannot fit fails now."""
+        """An update that changes nothing, on the heaviest micro-batch of `requests`. A run that cannot fit in memory
+        fails here and not hours later, and afterwards the engine can take a checkpoint's moments."""
         sizes = [request.size for request in requests]
         [plan] = plan_update(sizes, 1, self.micro_batch_tokens)
-        heaviest = [requests[item] for item in max(plan, key=lambda items: sum(sizes[item] for item in items))]
-        first = heaviest[0]
-        for batch in ([Request(first.source[:2], first.drafted[:2], first.draft, first.revised[:2])], heaviest):
-            self._accumulate(batch, {})
-            self.engine.step(rate=0.0)
+        heaviest = max(plan, key=lambda items: sum(sizes[item] for item in items))
+        self._accumulate([requests[item] for item in heaviest], {})
+        self.engine.step(rate=0.0)
         self.engine.set_updates(0)
 
     def _accumulate(self, requests: Sequence[Request], factors: dict[str, float]) -> dict[str, Tensor]:
