@@ -1,0 +1,1 @@
+"""segre-dist beside stock `transformers`, in one run and at equal precision. See docs/performance.md."""

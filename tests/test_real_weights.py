@@ -1,0 +1,62 @@
+"""These download bart-base and bart-large-cnn."""
+
+import json
+import os
+
+import pytest
+import torch
+from transformers import AutoTokenizer, BartForConditionalGeneration
+
+from conftest import CPU, ROOT, command
+from segre_dist import Summarizer
+from segre_dist.data.packing import Packed
+from segre_dist.model.pretrained import Pretrained
+from segre_dist.model.segre import SeGRe
+from segre_dist.model.weights import build
+from tiny import read_jsonl
+
+pytestmark = pytest.mark.slow
+
+LARGE = "facebook/bart-large-cnn"
+
+
+def test_the_demo_runs_every_stage_and_improves_on_bart_base(tmp_path):
+    done = command("segre", "run", "demo", cwd=tmp_path, timeout=3600)
+    folder = tmp_path / "runs" / "demo"
+    assert all(part in done.stdout for part in ("draft:", "revision 1:", "before training", "tensorboard --logdir"))
+    start = json.loads((folder / "mle" / "training.json").read_text())["start"]
+    assert json.loads((folder / "model" / "selection.json").read_text())["validation"]["score"] > start["score"]
+
+    rows, model = read_jsonl(folder / "predictions.jsonl"), folder / "model"
+    stock, tokenizer = BartForConditionalGeneration.from_pretrained(model), AutoTokenizer.from_pretrained(model)
+    [summary] = Summarizer.from_pretrained(model, "float32").summarize([rows[0]["document"]], revisions=0)
+    assert (
+        summary.versions[0].tokens
+        == stock.generate(**tokenizer(rows[0]["document"], return_tensors="pt"))[0, 1:].tolist()
+    )
+
+
+def test_bart_large_has_the_published_size_and_equal_encoders():
+    pretrained = Pretrained.open(LARGE).with_extras(revises=True)
+    model = build(SeGRe, pretrained.config, True, pretrained.load_weights().pop, CPU).eval()
+    assert sum(parameter.numel() for parameter in model.parameters()) == 607_850_496
+    row = read_jsonl(ROOT / "recipes" / "demo_data" / "test.jsonl")[0]
+    texts = pretrained.tokenizer.encode([row["document"] + " <mask>", row["summary"]], 1024)
+    source, draft = (Packed.of([text.tokens], CPU) for text in texts)
+    with torch.no_grad():
+        assert (model.relate(source, draft, draft.lengths) - model.encode(draft)).abs().max() < 1e-3
+
+
+@pytest.mark.parametrize("beams", [1, 4, 16])
+def test_real_articles_equal_transformers_in_any_batch_and_order(real_data, beams):
+    """`transformers` takes a minute for an article at 16 beams. SEGRE_TEST_ARTICLES sets how many are compared."""
+    rows = read_jsonl(real_data / "cnndm" / "test.jsonl")[: int(os.environ.get("SEGRE_TEST_ARTICLES", 3))]
+    documents = [row["document"] for row in rows]
+    stock, tokenizer = BartForConditionalGeneration.from_pretrained(LARGE), AutoTokenizer.from_pretrained(LARGE)
+    inputs = [tokenizer(document, truncation=True, max_length=1024, return_tensors="pt") for document in documents]
+    wanted = [tokenizer.decode(stock.generate(**one, num_beams=beams)[0], skip_special_tokens=True) for one in inputs]
+    summarizer = Summarizer.from_pretrained(LARGE, "float32")
+    assert [summary.text for summary in summarizer.summarize(documents, beams=beams)] == wanted
+    assert [summary.text for summary in summarizer.summarize(documents[::-1], beams=beams, batch_size=2)] == wanted[
+        ::-1
+    ]
