@@ -146,7 +146,7 @@ class Budget(Section):
 class TrainConfig(Budget):
     batch_size: PositiveInt = 16
     """Documents in an update, over all ranks."""
-    micro_batch_tokens: PositiveInt = 6144
+    micro_batch_tokens: PositiveInt = 4096
     """Tokens that a rank takes at a time, in whole documents with their candidates. Lower it to save memory."""
     weight_decay: NonNegativeFloat = 0.01
     """AdamW's decay of matrices. Biases and norms have none."""

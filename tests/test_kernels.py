@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from segre_kernels.attention import Segments, packed_attention
+from segre_kernels.attention import Segments, ancestry_attention, packed_attention, shared_attention
 from segre_kernels.linear import linear, prepack, product
 from segre_kernels.logprobs import token_logprobs, token_logprobs_reference
 from segre_kernels.overlap import token_overlap
@@ -100,3 +100,18 @@ def test_overlap_equals_counters_and_sets(texts, data):
         for own, r, d in zip(counts, references, drafts, strict=False)
     ]
     assert_close(torch.stack(found, 1), torch.tensor(wanted))
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 2e-2)])
+@pytest.mark.parametrize(("beams", "slots"), [(1, 1), (3, 37), (700, 900)])
+@torch.no_grad()
+def test_attention_over_caches(dtype, tolerance, beams, slots):
+    q_BKHE, kv_2BHSE = (x.to(dtype) for x in leaves((2, beams, 3, 8), (2, 2, 3, slots, 8)))
+    seen_BKS = (torch.rand(2, beams, slots) < 0.5).index_fill(2, torch.tensor([0]), True)
+    scores_BHKS = torch.einsum("bkhe,bhse->bhks", q_BKHE.double(), kv_2BHSE[0].double()) / 8**0.5
+    for found, mask in [
+        (ancestry_attention(q_BKHE, kv_2BHSE, seen_BKS), seen_BKS[:, None].log()),
+        (shared_attention(q_BKHE.flatten(0, 1), [beams] * 2, kv_2BHSE.unbind(1)).view_as(q_BKHE), 0),
+    ]:
+        wanted = torch.einsum("bhks,bhse->bkhe", (scores_BHKS + mask).softmax(3), kv_2BHSE[1].double())
+        assert (found - wanted).norm() < tolerance * wanted.norm()

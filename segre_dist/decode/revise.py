@@ -56,7 +56,7 @@ class EncodedBatch:
         parts = [[source] for source in sources] if frozen.device.type == "cpu" else [sources]
         packs = [Packed.of(part, frozen.device) for part in parts]
         self._sources = [states for pack in packs for states in frozen.model.encode(pack).split(pack.lengths)]
-        self._memory = MemoryCache(frozen.model.decoder, self._sources, room=search.max_length)
+        self._memory = MemoryCache(frozen.model.decoder, self._sources)
         self._reviser_memory: MemoryCache | None = None
 
     @torch.inference_mode()
@@ -85,7 +85,7 @@ class EncodedBatch:
         if model.reviser is None:
             states_ND = model.encode(packed)  # which is what an untrained second encoder computes
         else:
-            self._reviser_memory = self._reviser_memory or MemoryCache(model.reviser, self._sources, room=0)
+            self._reviser_memory = self._reviser_memory or MemoryCache(model.reviser, self._sources)
             self._reviser_memory.select(documents, packed.lengths)
             states_ND = model.reviser(model.encoder_input(packed), within(packed.lengths), self._reviser_memory)
         with_source = self._frozen.pretrained.extras.revision_memory == "source+draft"

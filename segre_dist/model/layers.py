@@ -15,7 +15,7 @@ from transformers import BartConfig
 from transformers.activations import ACT2FN
 
 from segre_kernels.attention import Segments, packed_attention
-from segre_kernels.linear import linear
+from segre_kernels.linear import compute_dtype, linear
 
 _POSITION_OFFSET = 2  # BART leaves the first two rows of its position tables unused
 
@@ -57,8 +57,10 @@ class Attention(nn.Module):
         return [project(memory_MD).unflatten(1, (self.heads, -1)) for project in (self.k_proj, self.v_proj)]
 
     def forward(self, x_ND: Tensor, memory_MD: Tensor | None, attend: Attend) -> Tensor:
-        q_NHE = self.q_proj(x_ND).unflatten(1, (self.heads, -1))
-        kv = [] if memory_MD is None else self.keys_and_values(memory_MD)
+        # Autocast would cast an input again for each projection, and keep every copy for the backward pass.
+        cast_ND = x_ND.to(compute_dtype(x_ND))
+        kv = [] if memory_MD is None else self.keys_and_values(cast_ND if memory_MD is x_ND else memory_MD.to(cast_ND))
+        q_NHE = self.q_proj(cast_ND).unflatten(1, (self.heads, -1))
         return self.out_proj(attend(self.layer, q_NHE, kv, self.dropout if self.training else 0.0).flatten(1))
 
 
@@ -91,7 +93,6 @@ class Layer(nn.Module):
 class Stack(nn.Module):
     def __init__(self, config: BartConfig, depth: int, heads: int, hidden: int, cross: bool) -> None:
         super().__init__()
-        self.config = config
         self.layers = nn.ModuleList(Layer(config, heads, hidden, cross, index) for index in range(depth))
         self.activation_checkpointing = False
 
@@ -111,9 +112,10 @@ class InputStack(Stack):
 
     def __init__(self, config: BartConfig, depth: int, heads: int, hidden: int, cross: bool) -> None:
         super().__init__(config, depth, heads, hidden, cross)
+        self.dropout = config.dropout
         self.embed_positions = nn.Embedding(config.max_position_embeddings + _POSITION_OFFSET, config.d_model)
         self.layernorm_embedding = nn.LayerNorm(config.d_model)
 
     def position(self, embedded_ND: Tensor, positions_N: Tensor) -> Tensor:
         x_ND = self.layernorm_embedding(embedded_ND + self.embed_positions(positions_N + _POSITION_OFFSET))
-        return F.dropout(x_ND, self.config.dropout, self.training)
+        return F.dropout(x_ND, self.dropout, self.training)
