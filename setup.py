@@ -31,7 +31,7 @@ setup(
         "pyarrow>=15",
         "pydantic>=2.7,<3",
         "pyyaml>=6",
-        "rich>=13",
+        "rich>=14.1",
         "safetensors>=0.4",
         "tensorboard>=2.16",
         "tokenizers>=0.20",

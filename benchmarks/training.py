@@ -21,7 +21,7 @@ from segre_dist.objectives import Segre
 from segre_dist.objectives.base import Example
 from segre_dist.parallel.single import SingleEngine
 from segre_dist.parallel.world import World
-from segre_dist.train.logs import peak_memory_gb
+from segre_dist.train.memory import peak_memory_gb
 from segre_dist.train.update import Updater
 
 _RATE = 1e-6

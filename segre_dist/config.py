@@ -46,7 +46,7 @@ class ModelConfig(Section):
     dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
     """Residual dropout, and a cap on the other kinds, so 0 turns all off. Default: the checkpoint's."""
     revision_memory: RevisionMemory = "source+draft"
-    """What the decoder attends to when it revises. `draft` is the paper's Eq. 4."""
+    """What the decoder attends to when it revises: `source+draft`, or `draft` as in Eq. 4."""
 
 
 class Limits(Section):
@@ -98,17 +98,17 @@ class CandidatesConfig(Section):
 
 class ObjectiveConfig(Section):
     name: Literal["segre", "mle"] = "segre"
-    """`mle` trains a plain BART on the references alone."""
+    """`segre`, or `mle` to train a plain BART on the references alone."""
     er_weight: NonNegativeFloat = 1.0
     """Weight of the expected-reward loss."""
     nll_weight: NonNegativeFloat = 0.05
     """Weight of the reference's negative log-likelihood. Under `mle` the default is 1."""
     nll_reduction: Literal["mean", "sum"] = "mean"
-    """The NLL for each token, or summed over a reference's tokens (Eq. 2)."""
+    """`mean` over tokens, or `sum` over each reference as in Eq. 2."""
     label_smoothing: Share = 0.0
     """Share of the NLL's target that is spread over the vocabulary."""
     lexical_reward: Literal["rouge1", "new_tokens"] = "rouge1"
-    """The gain in ROUGE-1 F1 over token ids, or Eq. 7."""
+    """`rouge1`, the gain in ROUGE-1 F1 over token ids, or `new_tokens`, which is Eq. 7."""
     semantic_share: Share = 0.5
     """Weight of the semantic reward against the lexical one (xi in Eq. 8). At 0 no momentum encoders run."""
     momentum: Share = 0.5
@@ -153,7 +153,7 @@ class TrainConfig(Budget):
     max_grad_norm: NonNegativeFloat = 1.0
     """Gradients are clipped to this norm; 0 turns that off."""
     precision: Precision = "auto"
-    """For training and for all decoding in a run. `auto` is bfloat16 where the hardware has it."""
+    """For training and all decoding in a run: `float32`, `bfloat16`, or `auto` for bfloat16 where it is native."""
     activation_checkpointing: bool = False
     """Compute each layer again in the backward pass, to save memory."""
     save_every: PositiveInt = 1000
@@ -203,7 +203,7 @@ class Config(Section):
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     """Seeds the data order, the drawn drafts, dropout and the validation subset."""
     engine: Literal["single", "zero2"] | None = None
-    """Default: `single` on one rank, `zero2` on several."""
+    """`single`, the default on one rank, or `zero2`, the default on several."""
     model: ModelConfig = ModelConfig()
     data: DataConfig
     mle: Budget = Budget()

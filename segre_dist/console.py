@@ -51,7 +51,7 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 @contextmanager
 def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
-    """Yields `advance(amount=1, note="")`. A terminal gets a bar, and anything else gets plain lines."""
+    """Yields `advance(note="")`. A terminal gets a bar, and anything else gets plain lines."""
     columns = (
         TextColumn(label),
         BarColumn(),
@@ -62,17 +62,18 @@ def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[..., No
     bar = Progress(*columns, console=_messages, speed_estimate_period=3600, disable=not _messages.is_terminal)
     task = bar.add_task("", total=total, completed=done)
     first, started = done, time.monotonic()
-    printed = started
+    printed = advanced = started
 
-    def advance(amount: int = 1, note: str = "") -> None:
-        nonlocal done, printed
-        done += amount
+    def advance(note: str = "") -> None:
+        nonlocal done, printed, advanced
+        # Results come in bursts, a batch at a time, so the pace is measured up to the end of the previous burst.
+        pace = (advanced - started) / (done - first) if done > first else None
+        done, advanced = done + 1, time.monotonic()
         bar.update(task, completed=done, description=note)
-        now = time.monotonic()
-        if bar.disable and (now - printed >= _PLAIN_INTERVAL or done == total):
-            printed = now
-            left = timedelta(seconds=round((now - started) / (done - first) * (total - done)))
-            say(f"{label} {done}/{total}, {left} left {note}".rstrip())
+        if bar.disable and (advanced - printed >= _PLAIN_INTERVAL or done == total):
+            printed = advanced
+            left = f"{timedelta(seconds=round(pace * (total - done)))} left" if pace and done < total else ""
+            say(", ".join(filter(None, [f"{label} {done}/{total}", left, note])))
 
     with bar:
         yield advance

@@ -120,9 +120,7 @@ def test_a_run_logs_everything_and_keeps_its_best_model(go, data, capsys):
     assert json.loads((folder / "scores.json").read_text())["rouge1"] == wanted["rouge1"]
     assert yaml.safe_load((folder / "config.yaml").read_text())["validation"]["size"] == 5
     said = capsys.readouterr()
-    assert (
-        "peaks at 0.00141 on step 2" in said.err and "training 5/5, 0:00:00 left" in said.err and "\x1b" not in said.err
-    )
+    assert "peaks at 0.00141 on step 2" in said.err and "training 5/5, loss" in said.err and "\x1b" not in said.err
     assert all(part in said.out for part in ("draft:", "revision 1:", "before training", "tensorboard --logdir"))
 
 
@@ -163,6 +161,13 @@ def test_without_validation_the_last_model_is_kept(go):
     assert upper == lower
     with pytest.raises(UserError, match="lower-cased"):
         go(f"model.name={folder / 'model'}", name="next")
+    again = [f"model.name={folder / 'model'}", "data.lowercase=true", "train.steps=0"]
+    with pytest.raises(UserError, match="revision_memory=draft"):
+        go(*again, name="next")
+    assert (
+        Pretrained.open(go(*again, "model.revision_memory=draft", name="next") / "model").fingerprint
+        == model.fingerprint
+    )
 
 
 def test_custom_starts_with_mle_and_takes_lengths_from_the_data(go, recipe, data, capsys):

@@ -39,17 +39,11 @@ class Job:
             )
         data = config.data
         with world.main_first():
-            model = Pretrained.open(config.model.name)
-            if model.extras.lowercase and not data.lowercase:
-                raise UserError(f"{model.name} was trained on lower-cased text. Set data.lowercase=true.")
-            source_limit = data.max_source_length or model.extras.max_source_length
-            model.check_length("data.max_source_length", source_limit)
-            model = model.with_extras(lowercase=data.lowercase, max_source_length=source_limit)
-            Search.of(model, config.decode)
+            model = _first_model(config)
             summary_limit = min(data.max_summary_length, model.config.max_position_embeddings)
 
             def load(split: Split) -> Corpus:
-                return load_corpus(data, split, model.tokenizer, source_limit, summary_limit)
+                return load_corpus(data, split, model.tokenizer, model.extras.max_source_length, summary_limit)
 
             train = load("train")
             validation, test = load("validation") if data.validation else None, load("test") if data.test else None
@@ -82,6 +76,18 @@ class Job:
         if self.world.is_main:
             with atomic_file(self.folder / "config.yaml") as partial:
                 partial.write_text(yaml.safe_dump(self.config.model_dump(), sort_keys=False))
+
+
+def _first_model(config: Config) -> Pretrained:
+    data, model = config.data, Pretrained.open(config.model.name)
+    if model.extras.lowercase and not data.lowercase:
+        raise UserError(f"{model.name} was trained on lower-cased text. Set data.lowercase=true.")
+    if model.extras.revises and (memory := model.extras.revision_memory) != config.model.revision_memory:
+        raise UserError(f"{model.name} was trained with another memory. Set model.revision_memory={memory}.")
+    source_limit = data.max_source_length or model.extras.max_source_length
+    model.check_length("data.max_source_length", source_limit)
+    Search.of(model, config.decode)  # refuses bad settings before a long tokenising
+    return model.with_extras(lowercase=data.lowercase, max_source_length=source_limit)
 
 
 def _decode_options(config: Config, train: Corpus, positions: int) -> DecodeOptions:

@@ -34,8 +34,8 @@ def show_results(stages: Sequence[Stage], test_scores: dict[str, Any] | None) ->
     folder, rows = stages[-1].folder, []
     if start := _final_state(stages[0]).start:
         rows.append(("validation, before training", start["revisions"][0]))
-        for stage in stages:
-            kept = selected(stage)
+    for stage in stages:
+        if (kept := selected(stage))["validation"]:
             rows.append((f"validation, after {stage.name} (step {kept['step']})", kept["validation"]))
     if test_scores:
         example = next(read_predictions(folder / "predictions.jsonl"))

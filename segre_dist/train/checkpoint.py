@@ -30,11 +30,11 @@ def read_state(checkpoint: Path) -> dict[str, Any]:
     return read_record(checkpoint / "state.json", VERSION)
 
 
-def save(folder: Path, step: int, state: Mapping[str, Any], engine: Engine, side_models: nn.Module) -> None:
+def save(folder: Path, state: Mapping[str, Any], engine: Engine, side_models: nn.Module) -> None:
     tensors = _tensors(engine, side_models)
     if engine.world.is_main:
         older = [*folder.glob("step-*"), *folder.glob(".step-*")]
-        with atomic_folder(folder / f"step-{step:09d}") as partial:
+        with atomic_folder(folder / f"step-{state['step']:09d}") as partial:
             for index, part in enumerate(_parts(tensors)):
                 save_file(part, partial / f"part-{index:03d}.safetensors")
             write_record(partial / "state.json", VERSION, state)
@@ -46,7 +46,7 @@ def save(folder: Path, step: int, state: Mapping[str, Any], engine: Engine, side
     engine.world.barrier()
 
 
-def load(checkpoint: Path, step: int, engine: Engine, side_models: nn.Module) -> None:
+def load(checkpoint: Path, engine: Engine, side_models: nn.Module) -> None:
     try:
         with ExitStack() as stack:
             parts = [stack.enter_context(safe_open(path, "pt")) for path in checkpoint.glob("part-*.safetensors")]
@@ -58,7 +58,7 @@ def load(checkpoint: Path, step: int, engine: Engine, side_models: nn.Module) ->
                 tensor.copy_(holders[f"side/{name}"].get_tensor(f"side/{name}"))
     except (KeyError, SafetensorError) as error:
         raise UserError(f"The checkpoint {checkpoint} is damaged or incomplete: {error}") from None
-    engine.set_updates(step)
+    engine.set_updates(read_state(checkpoint)["step"])
 
 
 def _tensors(engine: Engine, side_models: nn.Module) -> Iterator[tuple[str, Tensor]]:

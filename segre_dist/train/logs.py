@@ -1,25 +1,16 @@
 """metrics.jsonl and TensorBoard. Only rank 0 writes."""
 
 import os
-import resource
-import sys
 from collections.abc import Mapping
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch.utils.tensorboard import SummaryWriter
 
 from segre_dist.data.jsonl import write_rows
 from segre_dist.metrics.evaluation import version_name
 from segre_dist.parallel.world import World
-
-
-def peak_memory_gb(device: torch.device) -> float:
-    if device.type == "cuda":
-        return torch.cuda.max_memory_allocated(device) / 1e9
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
 class Logs:

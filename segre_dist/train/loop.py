@@ -21,7 +21,8 @@ from segre_dist.parallel.select import engine_class
 from segre_dist.parallel.world import World
 from segre_dist.summarizer import Summarizer
 from segre_dist.train import checkpoint
-from segre_dist.train.logs import Logs, peak_memory_gb
+from segre_dist.train.logs import Logs
+from segre_dist.train.memory import peak_memory_gb, release_freed_memory
 from segre_dist.train.selection import keep_model, selected
 from segre_dist.train.stage import RECORD_VERSION, Stage
 from segre_dist.train.update import Updater
@@ -48,13 +49,13 @@ class Trainer:
         self.objective = stage.objective(config.objective, pretrained, self.engine.read, world.device)
         self.updater = Updater(self.engine, self.objective, pretrained, config.train.micro_batch_tokens, config.seed)
 
-        longest = np.argsort(stage.train.lengths("source") + stage.train.lengths("reference"))[
-            -config.train.batch_size :
-        ]
-        self.updater.rehearse(self._requests([(index, np.random.default_rng(0)) for index in longest.tolist()]))
+        by_length = np.argsort(stage.train.lengths("source") + stage.train.lengths("reference"))
+        longest = by_length[-config.train.batch_size :].tolist()
+        self.updater.rehearse(self._requests([(index, np.random.default_rng(0)) for index in longest]))
+        release_freed_memory(world.device)
         self.best: dict[str, Any] | None = None
         if latest := checkpoint.latest(stage.checkpoints):
-            checkpoint.load(latest, self.state.step, self.engine, self.objective.side_models)
+            checkpoint.load(latest, self.engine, self.objective.side_models)
             console.say(f"{stage.name}: resuming after step {self.state.step}")
             if stage.validation:
                 with world.main_first():
@@ -79,9 +80,7 @@ class Trainer:
                     logs.write(state.step, values, self._validate() if due else None)
                     if state.step % config.train.save_every == 0 or stage.is_over(state):
                         logs.sync()
-                        checkpoint.save(
-                            stage.checkpoints, state.step, asdict(state), self.engine, self.objective.side_models
-                        )
+                        checkpoint.save(stage.checkpoints, asdict(state), self.engine, self.objective.side_models)
         if not stage.validation:
             keep_model(stage, self.engine, state.step, None)
         if self.world.is_main:
@@ -103,12 +102,14 @@ class Trainer:
         documents = self.stage.sampler.batch(step)
         ids = [self.stage.train.id(index) for index, _ in documents]
         values = self.updater.update(step, ids, self._requests(documents), self.state.schedule.rate(step))
+        release_freed_memory(self.world.device)
         speed = len(documents) / (time.perf_counter() - started)
         return values | {"documents_per_second": speed, "peak_memory_gb": peak_memory_gb(self.world.device)}
 
     def _validate(self) -> dict[str, Any]:
         stage, state = self.stage, self.state
         report = self._decode_validation()
+        release_freed_memory(self.world.device)
         # A resumed run meets again the steps that it had not saved, and the best may be among them.
         if self.best is None or report["score"] > self.best["validation"]["score"]:
             self.best = {"step": state.step, "validation": report}
