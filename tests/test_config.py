@@ -3,7 +3,7 @@ import sys
 import pytest
 import yaml
 
-from conftest import command
+from conftest import ROOT, command
 from segre_dist import UserError
 from segre_dist.config import Budget
 from segre_dist.recipe import load_config
@@ -129,3 +129,10 @@ def test_the_schedule():
     for steps, warmup in [(3, 1), (200, 20), (10**6, 3000)]:
         schedule = Schedule.of(Budget(), steps)
         assert (schedule.warmup, schedule.rate(warmup)) == (warmup, pytest.approx(paper.rate(3000)))
+
+
+def test_the_configuration_page_is_current():
+    assert (
+        command(sys.executable, ROOT / "docs" / "configuration.py").stdout
+        == (ROOT / "docs" / "configuration.md").read_text()
+    )
