@@ -9,7 +9,7 @@ import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.testing import assert_close
 
-from conftest import checkpoint_tensors
+from conftest import checkpoint_tensors, command
 from segre_dist import Summarizer, UserError
 from segre_dist.files import atomic_folder, recover_folder
 from segre_dist.metrics.evaluation import Prediction, evaluate
@@ -46,13 +46,15 @@ def test_kills_end_in_the_same_run(go, recipe, data, tmp_path):
     """Saves come every other step, so kills land in updates, validations and saves."""
     settings = ["train.steps=24", "train.save_every=2", f"data.validation={data}", "validation.every=3"]
     straight, folder = go(*settings, name="straight"), tmp_path / "run"
+    train = ["segre", "train", recipe, f"output_dir={folder}", *settings]
     for rows, pattern in [(3, "metrics.jsonl"), (7, "checkpoints/.step-*"), (13, "metrics.jsonl")]:
-        with subprocess.Popen(["segre", "train", recipe, f"output_dir={folder}", *settings]) as process:
+        with subprocess.Popen(train) as process:
             while not (any(folder.glob(pattern)) and (folder / "metrics.jsonl").read_bytes().count(b"\n") >= rows):
                 assert process.poll() is None
                 time.sleep(0.001)
             process.kill()
-    assert_same_run(go(*settings), straight)
+    command(*train)
+    assert_same_run(folder, straight)
     assert kept(folder) == kept(straight)
     assert [path.name for path in (folder / "checkpoints").iterdir()] == ["step-000000024"]
     board = EventAccumulator(str(folder / "tensorboard")).Reload()
@@ -219,9 +221,10 @@ def test_another_run_cannot_take_over_a_folder(go, data, changes, message):
 
 
 def test_a_users_own_model_folder_is_never_replaced(go, bart, tmp_path):
-    shutil.copytree(bart, tmp_path / "run" / "model")
-    with pytest.raises(UserError, match="would replace"):
-        go()
+    for name, model in {"stock": bart, "copied": go("train.steps=1") / "model"}.items():
+        shutil.copytree(model, tmp_path / name / "model")
+        with pytest.raises(UserError, match="would replace"):
+            go(name=name)
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,8 @@ from segre_dist.data.jsonl import write_rows
 from segre_dist.metrics.evaluation import version_name
 from segre_dist.parallel.world import World
 
+METRICS_FILE = "metrics.jsonl"
+
 
 class Logs:
     def __init__(self, folder: Path, step: int, world: World) -> None:
@@ -20,7 +22,7 @@ class Logs:
         self._at_start: dict[str, Any] = {}
         if self._active:
             folder.mkdir(parents=True, exist_ok=True)
-            path = folder / "metrics.jsonl"
+            path = folder / METRICS_FILE
             with path.open("ab+") as rows:
                 rows.seek(0)
                 rows.truncate(sum(map(len, islice(rows, step))))

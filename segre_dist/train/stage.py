@@ -15,6 +15,7 @@ from segre_dist.model.pretrained import Pretrained
 from segre_dist.objectives import OBJECTIVES
 from segre_dist.objectives.base import Objective
 from segre_dist.train import checkpoint
+from segre_dist.train.logs import METRICS_FILE
 from segre_dist.train.schedule import Schedule, total_steps
 
 RECORD_VERSION = 1  # of training.json and selection.json
@@ -106,7 +107,9 @@ class Stage:
         stored = [checkpoint.read_state(latest)] if latest else []
         stored += [read_record(self.record, RECORD_VERSION)] if self.record.exists() else []
         if not stored:
-            if self.model_folder.exists() and not (self.model_folder / "selection.json").exists():
+            # A run that was stopped before its first checkpoint leaves a model too, but with a log beside it.
+            leftovers = (self.model_folder / "selection.json", self.folder / METRICS_FILE)
+            if self.model_folder.exists() and not all(path.exists() for path in leftovers):
                 raise UserError(f"Training would replace {self.model_folder}. Choose another output_dir.")
             return None
         state = State(**max(stored, key=lambda fields: fields["step"]))
