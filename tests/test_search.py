@@ -40,6 +40,7 @@ def up_to_end(sequence):
     return tokens[: tokens.index(2) + 1] if 2 in tokens else tokens
 
 
+@pytest.mark.filterwarnings("ignore:Unfeasible length constraints")
 @settings(max_examples=120)
 @given(
     st.builds(

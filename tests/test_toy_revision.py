@@ -58,7 +58,9 @@ def share_mended(pretrained, engine, examples):
 
 @pytest.mark.parametrize("memory", ["source+draft", "draft"])
 def test_revision_learns_to_mend_a_planted_error(tmp_path, memory):
-    folder = save_bart(tmp_path, spread=0.05, eos_bias=0, encoder_layers=1, decoder_layers=1)
+    folder = save_bart(
+        tmp_path, spread=0.05, eos_bias=0, d_model=64, encoder_layers=1, decoder_layers=1, decoder_attention_heads=4
+    )
     pretrained = Pretrained.open(folder).with_extras(revises=True, revision_memory=memory)
     model = build(SeGRe, pretrained.training_config(dropout=0), True, pretrained.load_weights().pop, CPU)
     engine = SingleEngine(model, TrainConfig(), torch.float32, World(CPU))
@@ -67,9 +69,8 @@ def test_revision_learns_to_mend_a_planted_error(tmp_path, memory):
     held_out = [example(rng) for _ in range(100)]
 
     assert share_mended(pretrained, engine, held_out) == [0, 0]
-    for step in range(1, 501):
+    for step in range(1, 601):
         requests = [objective.request(example(rng), rng) for _ in range(16)]
-        updater.update(step, [""] * 16, requests, rate=5e-3 * min(step / 30, 1))
+        updater.update(step, [""] * 16, requests, rate=2e-3 * min(step / 30, 1, (601 - step) / 200))
     drafted, mended = share_mended(pretrained, engine, held_out)
-    print(drafted, mended)
     assert drafted < 0.3 and mended >= 0.9
