@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -40,8 +39,7 @@ def make_requests(model: str, documents: Sequence[str], summaries: Sequence[str]
     limit, read = pretrained.extras.max_source_length, pretrained.load_weights().__getitem__
     sources = [text.tokens for text in pretrained.tokenizer.encode(documents, limit)]
     references = pretrained.tokenizer.encode_summaries(summaries, limit)
-    search = Search.of(pretrained, DecodeOptions(beams=settings.count))
-    search = replace(search, groups=settings.count, diversity_penalty=settings.diversity_penalty)
+    search = Search.of(pretrained, DecodeOptions()).for_candidates(settings)
     pools = draft_candidates(FrozenModel(pretrained, read, device, resolve_dtype("auto", device)), sources, search)
     objective, rng = Segre(ObjectiveConfig(semantic_share=0), pretrained, read, device), np.random.default_rng(0)
     return [

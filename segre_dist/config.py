@@ -86,9 +86,13 @@ class CandidatesConfig(Section):
     diversity_penalty: NonNegativeFloat = 1.0
     """What a token loses for each beam of an earlier group that took it at the same step."""
 
+    @property
+    def group_count(self) -> int:
+        return self.groups or self.count
+
     @model_validator(mode="after")
     def _groups_are_diverse(self) -> Self:
-        groups = self.groups or self.count
+        groups = self.group_count
         if self.count % groups:
             raise ValueError(f"count ({self.count}) must be a multiple of groups ({groups})")
         if groups > 1 and self.diversity_penalty == 0:

@@ -14,7 +14,7 @@ from segre_dist.decode.frozen import FrozenModel
 from segre_dist.decode.revise import draft_and_revise
 from segre_dist.decode.settings import Search
 from segre_dist.errors import UserError
-from segre_dist.model.precision import default_device, resolve_dtype
+from segre_dist.model.precision import default_device
 from segre_dist.model.pretrained import Pretrained
 from segre_dist.recipe import checked
 
@@ -62,8 +62,7 @@ class Summarizer:
     @classmethod
     def load(cls, pretrained: Pretrained, dtype: str = "auto", device: str | torch.device | None = None) -> Self:
         device = default_device() if device is None else torch.device(device)
-        resolved = resolve_dtype(dtype, device)
-        return cls(FrozenModel(pretrained, pretrained.load_weights().pop, device, resolved))
+        return cls(FrozenModel.load(pretrained, dtype, device))
 
     def summarize(
         self,

@@ -1,9 +1,12 @@
 """A plain, whole, no-gradient copy of a model, laid out for decoding."""
 
+from typing import Self
+
 import torch
 from torch import Tensor, nn
 
 from segre_dist.model.layers import Linear
+from segre_dist.model.precision import resolve_dtype
 from segre_dist.model.pretrained import Pretrained
 from segre_dist.model.segre import SeGRe
 from segre_dist.model.weights import ReadWeight, skeleton
@@ -33,3 +36,9 @@ class FrozenModel:
         model.load_state_dict({name: tensor(name).clone() for name in model.state_dict()}, assign=True)
         self.model = model.eval().requires_grad_(False)
         self.output_layer = _Prepacked(model.shared.data, model.final_logits_bias[0])
+
+    @classmethod
+    def load(cls, pretrained: Pretrained, precision: str, device: torch.device) -> Self:
+        """With the checkpoint's own weights."""
+        dtype = resolve_dtype(precision, device)
+        return cls(pretrained, pretrained.load_weights().pop, device, dtype)

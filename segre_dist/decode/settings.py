@@ -1,9 +1,9 @@
 """The settings of a search: the user's where given, else the checkpoint's."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
-from segre_dist.config import DecodeOptions
+from segre_dist.config import CandidatesConfig, DecodeOptions
 from segre_dist.errors import UserError
 from segre_dist.model.pretrained import Pretrained
 
@@ -67,6 +67,10 @@ class Search:
         )
         pretrained.check_length("max_length", search.max_length)
         return search
+
+    def for_candidates(self, config: CandidatesConfig) -> Self:
+        """The diverse search with the same lengths and blocking."""
+        return replace(self, beams=config.count, groups=config.group_count, diversity_penalty=config.diversity_penalty)
 
     def is_at_limit(self, tokens: int) -> bool:
         """Whether a text of so many tokens after the start token can grow no further."""

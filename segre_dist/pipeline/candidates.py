@@ -1,13 +1,12 @@
 """Fills the pool of candidates, shard by shard."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from statistics import fmean
 
 from segre_dist import console
 from segre_dist.data.pool import Candidate, Pool
 from segre_dist.decode.frozen import FrozenModel
 from segre_dist.decode.revise import draft_candidates
-from segre_dist.model.precision import resolve_dtype
 from segre_dist.parallel.world import World
 from segre_dist.train.stage import Stage
 
@@ -15,8 +14,7 @@ from segre_dist.train.stage import Stage
 def make_candidates(stage: Stage, world: World) -> Pool:
     """The pool for the stage's training data, written by the model that it starts from."""
     settings, corpus = stage.config.candidates, stage.train
-    groups = settings.groups or settings.count
-    search = replace(stage.search, beams=settings.count, groups=groups, diversity_penalty=settings.diversity_penalty)
+    search = stage.search.for_candidates(settings)
     stamp = {
         **asdict(search),
         "forced tokens": [stage.origin.special.forced_first, stage.origin.special.forced_last],
@@ -34,8 +32,7 @@ def make_candidates(stage: Stage, world: World) -> Pool:
 
     console.say(f"candidates: {search}")
     drafter = stage.origin.with_extras(revises=False)
-    dtype = resolve_dtype(stage.config.train.precision, world.device)
-    model = FrozenModel(drafter, drafter.load_weights().pop, world.device, dtype)
+    model = FrozenModel.load(drafter, stage.config.train.precision, world.device)
     shards, distinct = world.share(missing), []
     with console.progress("candidates", sum(len(pool.documents_of(shard)) for shard in shards)) as advance:
         for shard in shards:

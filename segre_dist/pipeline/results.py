@@ -6,6 +6,7 @@ from typing import Any
 from segre_dist import console
 from segre_dist.files import read_record
 from segre_dist.metrics.evaluation import read_predictions, score_rows, show_scores, version_name, warn_of_wordless
+from segre_dist.train.logs import METRICS_FILE
 from segre_dist.train.selection import selected
 from segre_dist.train.stage import RECORD_VERSION, Stage, State
 
@@ -52,4 +53,4 @@ def show_results(stages: Sequence[Stage], test_scores: dict[str, Any] | None) ->
     console.show(f"Model:        {stages[-1].model_folder}")
     if test_scores:
         console.show(f"Predictions:  {folder / 'predictions.jsonl'}")
-    console.show(f"Logs:         {folder / 'metrics.jsonl'}, or tensorboard --logdir {folder}")
+    console.show(f"Logs:         {folder / METRICS_FILE}, or tensorboard --logdir {folder}")

@@ -4,13 +4,13 @@ from typing import Any
 
 from segre_dist.files import atomic_folder, read_record, recover_folder, write_record
 from segre_dist.parallel.engine import Engine
-from segre_dist.train.stage import RECORD_VERSION, Stage
+from segre_dist.train.stage import RECORD_VERSION, SELECTION_FILE, Stage
 
 
 def selected(stage: Stage) -> dict[str, Any]:
     """The `step` of the kept model and its `validation`. The record lies with the weights, so the two always agree."""
     recover_folder(stage.model_folder)
-    return read_record(stage.model_folder / "selection.json", RECORD_VERSION)
+    return read_record(stage.model_folder / SELECTION_FILE, RECORD_VERSION)
 
 
 def keep_model(stage: Stage, engine: Engine, step: int, validation: dict[str, Any] | None) -> None:
@@ -22,5 +22,5 @@ def keep_model(stage: Stage, engine: Engine, step: int, validation: dict[str, An
     if engine.world.is_main:
         with atomic_folder(stage.model_folder) as partial:
             stage.pretrained.save(partial, weights, stage.search.generation_config())
-            write_record(partial / "selection.json", RECORD_VERSION, {"step": step, "validation": validation})
+            write_record(partial / SELECTION_FILE, RECORD_VERSION, {"step": step, "validation": validation})
     engine.world.barrier()

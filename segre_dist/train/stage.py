@@ -19,6 +19,7 @@ from segre_dist.train.logs import METRICS_FILE
 from segre_dist.train.schedule import Schedule, total_steps
 
 RECORD_VERSION = 1  # of training.json and selection.json
+SELECTION_FILE = "selection.json"
 _RECORD, _CHECKPOINTS = "training.json", "checkpoints"
 
 
@@ -108,7 +109,7 @@ class Stage:
         stored += [read_record(self.record, RECORD_VERSION)] if self.record.exists() else []
         if not stored:
             # A run that was stopped before its first checkpoint leaves a model too, but with a log beside it.
-            leftovers = (self.model_folder / "selection.json", self.folder / METRICS_FILE)
+            leftovers = (self.model_folder / SELECTION_FILE, self.folder / METRICS_FILE)
             if self.model_folder.exists() and not all(path.exists() for path in leftovers):
                 raise UserError(f"Training would replace {self.model_folder}. Choose another output_dir.")
             return None
