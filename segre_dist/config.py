@@ -115,6 +115,8 @@ class ObjectiveConfig(Section):
     """`rouge1`, the gain in ROUGE-1 F1 over token ids, or `new_tokens`, which is Eq. 7."""
     semantic_share: Share = 0.5
     """Weight of the semantic reward against the lexical one (xi in Eq. 8). At 0 no momentum encoders run."""
+    edit_weight: NonNegativeFloat = 0.0
+    """Weight of an extra reward: how much nearer to the reference a candidate is in normalised edit distance."""
     momentum: Share = 0.5
     """Share of the momentum encoders that each update keeps (mu in Eq. 12)."""
     scale: PositiveFloat = 5.0

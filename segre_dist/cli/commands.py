@@ -1,17 +1,17 @@
 """Each command imports what it runs only after its arguments are checked, since torch takes seconds to load."""
 
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from segre_dist.errors import UserError, suggestion
+from segre_dist.cli import scoring
 
 if TYPE_CHECKING:
     from segre_dist.pipeline.run import Goal
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.add_typer(scoring.app)
 
 Recipe = Annotated[str, typer.Argument(help="A YAML file, or demo, custom, cnndm, xsum, paper_cnndm or paper_xsum.")]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as train.steps=100.")]
@@ -85,31 +85,3 @@ def summarize(
     from segre_dist.pipeline.summarize import summarize_file
 
     summarize_file(model, input, output, options, dtype)
-
-
-@app.command()
-def evaluate(
-    predictions: Annotated[
-        Path,
-        typer.Argument(
-            exists=True, dir_okay=False, help='JSON Lines with a "prediction" and a "reference" in each row.'
-        ),
-    ],
-    metrics: Annotated[str, typer.Option(help="Metrics, separated by commas.")] = "rouge",
-    split: Annotated[bool, typer.Option(help="Split a text that has no line break into sentences.")] = True,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
-) -> None:
-    """Score predictions with ROUGE, as ROUGE-1.5.5 does."""
-    from segre_dist import console
-    from segre_dist.metrics import evaluation
-
-    for name in metrics.lower().split(","):
-        if name.strip() != "rouge":
-            raise UserError(f"Unknown metric {name}. {suggestion(name, ['rouge'])}")
-    scores = evaluation.evaluate(evaluation.read_predictions(predictions), split)
-    evaluation.warn_of_wordless(scores)
-    if as_json:
-        print(json.dumps(scores))
-    else:
-        evaluation.show_scores(evaluation.score_rows(scores))
-        console.show(f"\n{scores['documents']:,} documents; {scores['signature']}")
