@@ -1,0 +1,149 @@
+"""Tables as CSV, Markdown and LaTeX. A text cell stays text in each of them."""
+
+import csv
+import html
+import io
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from segre_dist.console import printable
+from segre_dist.files import atomic_file
+
+_FORMULA_STARTS = ("=", "+", "-", "@")
+_MARKDOWN_SPECIAL = re.compile(r"[\\`*_\[\]|~$]")
+_LATEX = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    # After the \\ that ends a row, LaTeX would take a bare [ or * for an option.
+    | {character: f"{{{character}}}" for character in "[]*"}
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "λ": r"$\lambda$",
+    }
+)
+_LONGEST_UNWRAPPED = 60  # characters in a LaTeX cell
+
+
+@dataclass(frozen=True)
+class Number:
+    value: float
+    low: float | None = None  # with `high`, its interval
+    high: float | None = None
+    digits: int = 2
+
+    @property
+    def parts(self) -> list[str]:
+        """The value, and then the ends of its interval if it has one."""
+        return [f"{part:z.{self.digits}f}" for part in (self.value, self.low, self.high) if part is not None]
+
+
+Cell = str | int | float | Number | None  # None is an empty cell
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str  # of its files, without a suffix
+    caption: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+
+    @property
+    def columns(self) -> list[list[Cell]]:
+        return [list(cells) for _, *cells in zip(self.header, *self.rows, strict=True)]
+
+    @property
+    def numeric(self) -> list[bool]:
+        """For each column, whether it holds no text."""
+        return [not any(isinstance(cell, str) for cell in column) for column in self.columns]
+
+    def csv(self) -> str:
+        """The ends of intervals get columns of their own, so that a spreadsheet can compute with them."""
+        widths = [max((len(cell_parts(cell)) for cell in column), default=1) for column in self.columns]
+        header = [
+            name + end for name, width in zip(self.header, widths, strict=True) for end in ("", " low", " high")[:width]
+        ]
+        stream = io.StringIO()
+        writer = csv.writer(stream)
+        writer.writerow(map(_no_formula, header))
+        for row in self.rows:
+            filled = ([_no_formula(cell)] if isinstance(cell, str) else cell_parts(cell) for cell in row)
+            writer.writerow(
+                part for parts, width in zip(filled, widths, strict=True) for part in [*parts, "", ""][:width]
+            )
+        return stream.getvalue()
+
+    def markdown(self) -> str:
+        def line(row: Sequence[Cell]) -> str:
+            return f"| {' | '.join(_markdown(cell) if isinstance(cell, str) else _joined(cell) for cell in row)} |"
+
+        rule = "|" + "".join("---:|" if numeric else "---|" for numeric in self.numeric)
+        return "\n".join([_markdown(self.caption), "", line(self.header), rule, *map(line, self.rows), ""])
+
+    def latex(self) -> str:
+        def line(row: Sequence[Cell]) -> str:
+            return " & ".join(map(_latex, row)) + r" \\"
+
+        def alignment(column: Sequence[Cell], numeric: bool) -> str:
+            wraps = any(len(_joined(cell)) > _LONGEST_UNWRAPPED for cell in column)
+            return "r" if numeric else r"p{0.6\linewidth}" if wraps else "l"
+
+        return "\n".join(
+            [
+                r"% Needs \usepackage{booktabs}.",
+                r"\begin{table}",
+                r"\centering",
+                rf"\caption{{{_latex(self.caption)}}}",
+                rf"\begin{{tabular}}{{{''.join(map(alignment, self.columns, self.numeric))}}}",
+                r"\toprule",
+                line(self.header),
+                r"\midrule",
+                *map(line, self.rows),
+                r"\bottomrule",
+                r"\end{tabular}",
+                r"\end{table}",
+                "",
+            ]
+        )
+
+    def write(self, folder: Path) -> None:
+        """NAME.csv, NAME.md and NAME.tex."""
+        # Excel reads a CSV file as UTF-8 only after a byte order mark.
+        for suffix, text in {"csv": "\ufeff" + self.csv(), "md": self.markdown(), "tex": self.latex()}.items():
+            with atomic_file(folder / f"{self.name}.{suffix}") as partial:
+                partial.write_bytes(text.encode())
+
+
+def cell_parts(cell: Cell) -> list[str]:
+    """Its text on one line, and then the ends of its interval if it has one."""
+    if isinstance(cell, Number):
+        return cell.parts
+    if isinstance(cell, str):
+        return [" ".join(printable(cell).split())]
+    return ["" if cell is None else f"{cell:g}" if isinstance(cell, float) else str(cell)]
+
+
+def _joined(cell: Cell) -> str:
+    value, *ends = cell_parts(cell)
+    return f"{value} [{', '.join(ends)}]" if ends else value
+
+
+def _no_formula(text: str) -> str:
+    text = _joined(text)
+    return f"'{text}" if text.startswith(_FORMULA_STARTS) else text
+
+
+def _markdown(text: str) -> str:
+    return _MARKDOWN_SPECIAL.sub(r"\\\g<0>", html.escape(_joined(text), quote=False))
+
+
+def _latex(cell: Cell) -> str:
+    if isinstance(cell, str):
+        return _joined(cell).translate(_LATEX)
+    value, *ends = (part.replace("-", "$-$", part.startswith("-")) for part in cell_parts(cell))
+    return rf"{value} {{\scriptsize [{', '.join(ends)}]}}" if ends else value
