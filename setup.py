@@ -15,7 +15,7 @@ setup(
     packages=[
         *find_packages(include=["segre_dist", "segre_dist.*"]),
         "segre_kernels",
-        *(f"segre_dist.{folder}" for folder in [*SHIPPED, "recipes.demo_data"]),
+        *(f"segre_dist.{folder}" for folder in [*SHIPPED, "recipes.demo_data", "recipes.sweeps"]),
     ],
     package_dir={
         "segre_kernels": "kernels/segre_kernels",
@@ -26,6 +26,7 @@ setup(
         "torch>=2.11",
         "transformers>=5.17,<6",
         "datasets>=4",
+        "huggingface-hub>=1.3",
         "jinja2>=3.1",
         "matplotlib>=3.8",
         "nltk>=3.9",
@@ -42,7 +43,7 @@ setup(
         "typer>=0.19",
     ],
     extras_require={
-        "deepspeed": ["deepspeed>=0.19.6"],
+        "deepspeed": ["deepspeed>=0.20.4"],
         "flash": ["flash-attn>=2.7"],
         "dev": ["hypothesis", "import-linter", "mypy", "pytest", "pytest-xdist", "ruff", "triton", "types-PyYAML"],
     },

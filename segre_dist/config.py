@@ -1,6 +1,8 @@
 """Every setting, with its type, default and meaning."""
 
+import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -14,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-Precision = Literal["auto", "float32", "bfloat16"]
+Precision = Literal["auto", "float32", "bfloat16", "float16"]
 RevisionMemory = Literal["source+draft", "draft"]
 Split = Literal["train", "validation", "test"]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -29,6 +31,11 @@ class Section(BaseModel):
         for name, value in self:
             values |= value.flat(f"{prefix}{name}.") if isinstance(value, Section) else {prefix + name: value}
         return values
+
+    def changed(self, **changes: Any) -> Self:
+        """A copy with other values, which are not checked. A section takes a dictionary of its own changes."""
+        inner = {name: getattr(self, name).changed(**x) for name, x in changes.items() if isinstance(x, dict)}
+        return self.model_copy(update=changes | inner)
 
     @classmethod
     def settings(cls, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -126,6 +133,10 @@ class ObjectiveConfig(Section):
     draft_rate: Share = 0.25
     """Share of documents whose candidates are scored as drafts and not as revisions."""
 
+    @property
+    def uses_candidates(self) -> bool:
+        return self.name != "mle"
+
     @model_validator(mode="before")
     @classmethod
     def _mle_is_unweighted(cls, values: dict[str, Any]) -> dict[str, Any]:
@@ -158,8 +169,10 @@ class TrainConfig(Budget):
     """AdamW's decay of matrices. Biases and norms have none."""
     max_grad_norm: NonNegativeFloat = 1.0
     """Gradients are clipped to this norm; 0 turns that off."""
+    optimizer: Literal["adamw", "apex"] = "adamw"
+    """PyTorch's fused `adamw`, or the same update by NVIDIA `apex`'s FusedAdam."""
     precision: Precision = "auto"
-    """For training and all decoding in a run: `float32`, `bfloat16`, or `auto` for bfloat16 where it is native."""
+    """For training and decoding in a run: `float32`, `bfloat16`, `float16`, or `auto` for bfloat16 where native."""
     activation_checkpointing: bool = False
     """Compute each layer again in the backward pass, to save memory."""
     save_every: PositiveInt = 1000
@@ -173,6 +186,8 @@ class ValidationConfig(Section):
     """Updates between validations. Default: an epoch, and at most 1000. Step 0 and the last one always have one."""
     patience: PositiveInt | None = None
     """Stop after this many validations in a row without a new best."""
+    step_0_competes: bool = True
+    """Whether `model/` may stay the untrained model if no later step beats it. Sweeps turn this off."""
 
 
 class DecodeOptions(Section):
@@ -205,11 +220,11 @@ class DecodeConfig(DecodeOptions):
 
 class Config(Section):
     output_dir: str = "runs/segre"
-    """The run's folder."""
+    """The run's folder. A relative one lies under `$SEGRE_SCRATCH` if that is set."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     """Seeds the data order, the drawn drafts, dropout and the validation subset."""
-    engine: Literal["single", "zero2"] | None = None
-    """`single`, the default on one rank, or `zero2`, the default on several."""
+    engine: str | None = None
+    """`single`, `zero1`, `zero2`, `zero3`, `zero3_offload`, `fsdp` or a DeepSpeed JSON. Several ranks get `zero2`."""
     model: ModelConfig = ModelConfig()
     data: DataConfig
     mle: Budget = Budget()
@@ -218,3 +233,14 @@ class Config(Section):
     train: TrainConfig = TrainConfig()
     validation: ValidationConfig = ValidationConfig()
     decode: DecodeConfig = DecodeConfig()
+
+    @property
+    def folder(self) -> Path:
+        return Path(os.environ.get("SEGRE_SCRATCH", ""), Path(self.output_dir).expanduser())
+
+    def for_mle(self) -> Self | None:
+        """The settings of the MLE stage, if there is one."""
+        if not (self.mle.steps or self.mle.epochs):
+            return None
+        objective = ObjectiveConfig(name="mle", label_smoothing=self.objective.label_smoothing)
+        return self.changed(objective=objective, train=dict(self.mle), validation={"step_0_competes": True})

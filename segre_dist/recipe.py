@@ -1,31 +1,39 @@
 """Turns a recipe and KEY=VALUE overrides into a checked `Config`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import reduce
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import yaml
 from pydantic import ValidationError
 
 from segre_dist.config import Config, Section
 from segre_dist.errors import UserError, suggestion
-from segre_dist.files import shipped
+from segre_dist.files import atomic_file, shipped
 
 S = TypeVar("S", bound=Section)
 
 _KEYS = [key for key, _ in Config.settings()]
 _SECTIONS = sorted({key.rpartition(".")[0] for key in _KEYS if "." in key})
+_SHIPPED = {"recipe": "recipes", "sweep": "recipes/sweeps"}
+_NULL = "tag:yaml.org,2002:null"
 _RIVALS = {"steps": "epochs", "epochs": "steps"}
 
 
-class _Setting(NamedTuple):
+class Setting(NamedTuple):
     # Values stay text until the config types them. YAML alone would read the folder 007 as 7, and 2e-3 as text.
     text: str | None
     origin: str
 
 
 def load_config(recipe: str, overrides: Sequence[str] = ()) -> Config:
-    settings = _merge(_read_recipe(recipe, Path(), ()), dict(map(_parse_override, overrides)))
+    return layered_config(recipe, Path(), [dict(map(parse_override, overrides))])
+
+
+def layered_config(recipe: str, folder: Path, layers: Iterable[dict[str, Setting]]) -> Config:
+    """The recipe, looked for in `folder`, under each layer in turn."""
+    settings = reduce(_merge, layers, _read_recipe(recipe, folder, ()))
     nested: dict[str, Any] = {"data": {}}
     for key, setting in settings.items():
         if setting.text is not None:
@@ -52,7 +60,7 @@ def checked(section: type[S], values: Mapping[str, Any], origins: Mapping[str, s
         raise UserError(f"{origin}{key}={error['input']} is not valid. {error['msg']}.") from None
 
 
-def _known(key: str, origin: str) -> str:
+def known_key(key: str, origin: str) -> str:
     if key in _KEYS:
         return key
     if key in _SECTIONS:
@@ -64,59 +72,83 @@ def _known(key: str, origin: str) -> str:
     raise UserError(f"{origin}: unknown setting {key}. {hint}")
 
 
-def _parse_override(override: str) -> tuple[str, _Setting]:
+def parse_override(override: str) -> tuple[str, Setting]:
     key, equals, text = override.partition("=")
     if not equals:
         raise UserError(f"Expected KEY=VALUE, such as train.steps=100, but got {override!r}.")
-    return _known(key, "command line"), _Setting(None if text in ("", "null") else text, "command line")
+    return known_key(key, "command line"), Setting(None if text in ("", "null") else text, "command line")
 
 
-def _merge(base: dict[str, _Setting], top: dict[str, _Setting]) -> dict[str, _Setting]:
+def _merge(base: dict[str, Setting], top: dict[str, Setting]) -> dict[str, Setting]:
     given = [key.rpartition(".") for key, setting in top.items() if setting.text is not None]
     cleared = {f"{section}.{_RIVALS[name]}" for section, _, name in given if name in _RIVALS}
     return {key: setting for key, setting in base.items() if key not in cleared} | top
 
 
-def _find(recipe: str, folder: Path) -> Path:
-    names = {path.stem: path for path in sorted(shipped("recipes").glob("*.yaml"))}
-    if (folder / recipe).is_file():
-        return folder / recipe
-    if recipe in names:
-        return names[recipe]
-    raise UserError(f"{recipe} is neither a file nor a shipped recipe. {suggestion(recipe, names)}")
+def find_shipped(name: str, folder: Path, kind: Literal["recipe", "sweep"]) -> Path:
+    """A file in `folder`, or else the shipped one of that name."""
+    names = {path.stem: path for path in sorted(shipped(_SHIPPED[kind]).glob("*.yaml"))}
+    if (folder / name).is_file():
+        return folder / name
+    if name in names:
+        return names[name]
+    raise UserError(f"{name} is neither a file nor a shipped {kind}. {suggestion(name, names)}")
 
 
-def _read_recipe(recipe: str, folder: Path, including: tuple[Path, ...]) -> dict[str, _Setting]:
-    path = _find(recipe, folder)
-    if path.resolve() in including:
-        raise UserError(f"{path} is its own base.")
+def read_yaml(path: Path) -> yaml.Node | None:
     try:
         with path.open("rb") as stream:
-            root = yaml.compose(stream, yaml.SafeLoader)
+            return yaml.compose(stream, yaml.SafeLoader)
     except yaml.YAMLError as error:
         raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
-    if root is not None and not isinstance(root, yaml.MappingNode):
-        raise UserError(f"{path}:{root.start_mark.line + 1}: a recipe holds lines such as `seed: 1`.")
-    settings: dict[str, _Setting] = {}
-    for key, setting in _flatten(root, "", path) if root else ():
+
+
+def entries(node: yaml.Node | None, path: Path) -> Iterator[tuple[str, yaml.Node, str]]:
+    """Each name of a mapping, with its value and its place in the file."""
+    if node is None or node.tag == _NULL:
+        return
+    if not isinstance(node, yaml.MappingNode):
+        raise UserError(f"{path}:{node.start_mark.line + 1}: expected lines such as `seed: 1`.")
+    for name, value in node.value:
+        yield str(name.value), value, f"{path}:{name.start_mark.line + 1}"
+
+
+def setting_of(key: str, node: yaml.Node, origin: str, path: Path) -> Setting:
+    if not isinstance(node, yaml.ScalarNode):
+        raise UserError(f"{origin}: {key} takes a single value.")
+    return Setting(None if node.tag == _NULL else node.value.replace("$RECIPE_DIR", str(path.parent)), origin)
+
+
+def read_settings(node: yaml.Node | None, path: Path, also: Sequence[str] = ()) -> dict[str, Setting]:
+    """A mapping of settings, nested or dotted. It may `also` have those keys."""
+    settings: dict[str, Setting] = {}
+    for key, value, origin in flat_entries(node, path):
         if key in settings:
-            raise UserError(f"{setting.origin}: {key} is already set at {settings[key].origin}.")
-        settings[key] = setting
+            raise UserError(f"{origin}: {key} is already set at {settings[key].origin}.")
+        settings[key if key in also else known_key(key, origin)] = setting_of(key, value, origin, path)
+    return settings
+
+
+def flat_entries(node: yaml.Node | None, path: Path, prefix: str = "") -> Iterator[tuple[str, yaml.Node, str]]:
+    for name, value, origin in entries(node, path):
+        if prefix + name in _SECTIONS and (value.tag == _NULL or isinstance(value, yaml.MappingNode)):
+            yield from flat_entries(value, path, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value, origin
+
+
+def _read_recipe(recipe: str, folder: Path, including: tuple[Path, ...]) -> dict[str, Setting]:
+    path = find_shipped(recipe, folder, "recipe")
+    if path.resolve() in including:
+        raise UserError(f"{path} is its own base.")
+    settings = read_settings(read_yaml(path), path, also=["base"])
     base = settings.pop("base", None)
     if base is None or base.text is None:
         return settings
     return _merge(_read_recipe(base.text, path.parent, (*including, path.resolve())), settings)
 
 
-def _flatten(mapping: yaml.MappingNode, prefix: str, path: Path) -> Iterator[tuple[str, _Setting]]:
-    for name, node in mapping.value:
-        key, origin = f"{prefix}{name.value}", f"{path}:{name.start_mark.line + 1}"
-        empty = node.tag == "tag:yaml.org,2002:null"
-        if key in _SECTIONS and (empty or isinstance(node, yaml.MappingNode)):
-            yield from () if empty else _flatten(node, f"{key}.", path)
-            continue
-        if key != "base":
-            _known(key, origin)
-        if not isinstance(node, yaml.ScalarNode):
-            raise UserError(f"{origin}: {key} takes a single value.")
-        yield key, _Setting(None if empty else node.value.replace("$RECIPE_DIR", str(path.parent)), origin)
+def write_recipe(path: Path, config: Config) -> None:
+    """With every setting."""
+    with atomic_file(path) as partial:
+        partial.write_text(yaml.safe_dump(config.model_dump(), sort_keys=False))

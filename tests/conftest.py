@@ -1,6 +1,8 @@
 import os
+import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,7 @@ from segre_dist.pipeline.run import run
 from segre_dist.recipe import load_config
 from tiny import random_rows, save_bart, write_jsonl
 
+pytest.register_assert_rewrite("runs")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 
@@ -28,7 +31,7 @@ def _environment(tmp_path_factory):
     os.environ.setdefault("TORCH_EXTENSIONS_DIR", str(Path(sys.prefix) / "torch_extensions"))
     os.environ.update(PATH=f"{BIN}{os.pathsep}{os.environ['PATH']}", CUDA_VISIBLE_DEVICES="", DS_ACCELERATOR="cpu")
     if sys.platform == "linux":
-        os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+        os.environ.update(GLOO_SOCKET_IFNAME="lo", PET_LOCAL_ADDR="127.0.0.1")
 
 
 @pytest.fixture(scope="session")
@@ -44,15 +47,20 @@ def data(tmp_path_factory):
     return folder
 
 
-@pytest.fixture
-def recipe(bart, data, tmp_path):
+@pytest.fixture(scope="session")
+def shared_recipe(bart, data, tmp_path_factory):
     """13 documents in updates of 4, so the fourth update has one document and ends the epoch."""
-    path = tmp_path / "recipe.yaml"
+    path = tmp_path_factory.mktemp("recipe") / "recipe.yaml"
     path.write_text(
         f"model: {{name: {bart}}}\ndata: {{train: {data}}}\ncandidates: {{count: 3}}\n"
         "train: {steps: 5, batch_size: 4, lr: 2e-3, warmup: 2, precision: float32, micro_batch_tokens: 250}\n"
     )
     return path
+
+
+@pytest.fixture
+def recipe(shared_recipe, tmp_path):
+    return Path(shutil.copy(shared_recipe, tmp_path))
 
 
 @pytest.fixture
@@ -79,6 +87,14 @@ def command(*arguments, fails=False, timeout=600, **options):
     done = subprocess.run(list(map(str, arguments)), capture_output=True, text=True, timeout=timeout, **options)
     assert bool(done.returncode) == fails, done.stdout + done.stderr
     return done
+
+
+def wait_until(condition, timeout=120, pause=0.005):
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(pause)
+    return value
 
 
 def checkpoint_tensors(folder):

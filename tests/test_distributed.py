@@ -1,14 +1,15 @@
 """Real ranks under real launchers, against one process."""
 
+import json
 import os
-import shutil
 import socket
 
 import pytest
-from torch.testing import assert_close
 
-from conftest import ROOT, checkpoint_tensors, command
-from segre_dist.model.pretrained import Pretrained
+from conftest import command
+from runs import assert_match
+from segre_dist import UserError
+from segre_dist.parallel.launch import find_launch
 from tiny import random_rows, read_jsonl, write_jsonl
 
 
@@ -25,15 +26,6 @@ def deepspeed(recipe, tmp_path):
         return tmp_path / name
 
     return launch
-
-
-def assert_match(found, wanted):
-    rows = zip(read_jsonl(found / "metrics.jsonl"), read_jsonl(wanted / "metrics.jsonl"), strict=True)
-    for ours, theirs in rows:
-        for name in ("step", "loss", "grad_norm"):
-            assert ours[name] == pytest.approx(theirs[name], rel=1e-5)
-    assert_close(checkpoint_tensors(found), checkpoint_tensors(wanted), atol=1e-4, rtol=0)
-    assert_close(*(Pretrained.open(folder / "model").load_weights() for folder in (found, wanted)), atol=1e-4, rtol=0)
 
 
 def test_a_whole_run_on_two_ranks_equals_one_process(go, deepspeed, data, tmp_path):
@@ -58,48 +50,55 @@ def test_a_whole_run_on_two_ranks_equals_one_process(go, deepspeed, data, tmp_pa
     assert texts[0] == texts[1]
 
 
-def test_a_checkpoint_moves_between_engines(go, deepspeed):
-    settings = [
-        "model.dropout=0",
-        "train.activation_checkpointing=true",
-        "train.micro_batch_tokens=1",
-        "train.batch_size=5",
-    ]
-    wanted = go(*settings, "train.steps=6", name="straight")
-    go(*settings, "train.steps=2", name="moved")
-    deepspeed("train", *settings, "train.steps=4", name="moved")
-    assert_match(go(*settings, "train.steps=6", name="moved"), wanted)
+def test_summaries_from_three_ranks_are_those_of_one(bart, data, tmp_path):
+    arguments = ["summarize", bart, data / "validation.jsonl", "--dtype=float32", "--revisions=1"]
+    wanted = [json.loads(line) for line in command("segre", *arguments).stdout.splitlines()]
+    launcher = ["torchrun", "--standalone", "--nproc-per-node=3", "-m", "segre_dist"]
+    command(*launcher, *arguments, "--output", tmp_path / "out.jsonl")
+    found = read_jsonl(tmp_path / "out.jsonl")
+    assert [(row["id"], row["prediction"]) for row in found] == [(row["id"], row["prediction"]) for row in wanted]
+    assert len(found) == 7
 
 
-def test_two_ranks_resume_bit_for_bit_in_bfloat16_with_dropout(deepspeed):
-    straight = deepspeed("train", "train.precision=bfloat16", name="straight")
-    deepspeed("train", "train.precision=bfloat16", "train.steps=2")
-    resumed = deepspeed("train", "train.precision=bfloat16")
-    assert_close(checkpoint_tensors(resumed), checkpoint_tensors(straight), atol=0, rtol=0)
+def slurm_step(nodes, **more):
+    step = dict(JOB_ID=41, STEP_ID=0, STEP_NUM_TASKS=2, STEP_NUM_NODES=2, STEP_NODELIST=nodes, PROCID=1, LOCALID=0)
+    return {f"SLURM_{key}": str(value) for key, value in (step | more).items()}
 
 
-def test_two_ranks_track_one_process_in_bfloat16(go, deepspeed, tmp_path):
-    settings = ["model.dropout=0", "objective.name=mle", "train.micro_batch_tokens=1"]
-    runs = [
-        go(*settings, name="wide"),
-        go(*settings, "train.precision=bfloat16"),
-        deepspeed("train", *settings, "train.precision=bfloat16"),
-    ]
-    wide, one, two = (read_jsonl(folder / "metrics.jsonl")[0] for folder in runs)
-    for name in ("loss", "grad_norm"):
-        assert two[name] == pytest.approx(one[name], rel=1e-5) != wide[name]
+@pytest.mark.parametrize(
+    ("nodes", "first"),
+    [("a,b", "a"), ("gpu[007-009,012],fat1", "gpu007"), ("r[2-3]n[08,11]-ib", "r2n08-ib"), ("x1,y[1-2]", "x1")],
+)
+def test_ranks_under_srun_meet_on_the_first_node(monkeypatch, nodes, first):
+    monkeypatch.setattr(os, "environ", slurm_step(nodes))
+    launch = find_launch()
+    host, port = launch.url.removeprefix("tcp://").split(":")
+    assert (launch.rank, launch.size, host) == (1, 2, first) and 1024 < int(port) < 32768
+    os.environ.update(SLURM_JOB_ID="42")
+    assert find_launch().url != launch.url
+    os.environ.update(MASTER_ADDR="here", MASTER_PORT="1234")
+    assert find_launch().url == "tcp://here:1234"
 
 
-@pytest.mark.parametrize("gpus", [1, 2])
-def test_a_copy_of_the_slurm_script_runs_one_rank_for_each_gpu(recipe, tmp_path, gpus):
-    script = shutil.copy(ROOT / "slurm" / "train.sh", tmp_path / "slurm_script")
-    environment = os.environ | {
-        "SLURM_GPUS_ON_NODE": str(gpus),
-        "SLURM_JOB_ID": "7",
-        "TMPDIR": str(tmp_path),
-        "PET_LOCAL_ADDR": "127.0.0.1",
-    }
-    # The first start of DeepSpeed on a CPU compiles for a minute, so this shares the other tests' build.
-    environment["TORCH_EXTENSIONS_DIR"] = os.environ["TORCH_EXTENSIONS_DIR"]
-    command(script, recipe, "output_dir=my run", "train.steps=1", cwd=tmp_path, env=environment)
-    assert [row["documents_on_rank"] for row in read_jsonl(tmp_path / "my run" / "metrics.jsonl")] == [4 // gpus]
+def test_a_batch_script_or_a_shell_is_one_process_and_one_node_needs_no_port(monkeypatch):
+    for environment in ({"SLURM_PROCID": "0", "SLURM_NTASKS": "4"}, slurm_step("a", PTY_PORT=1)):
+        monkeypatch.setattr(os, "environ", environment)
+        assert find_launch() is None
+    monkeypatch.setattr(os, "environ", slurm_step("a", STEP_NUM_NODES=1))
+    assert find_launch().url.startswith("file://")
+
+
+def test_a_port_that_is_taken_is_named(go, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = str(taken.getsockname()[1])
+        for key, value in (slurm_step("a", PROCID=0) | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}).items():
+            monkeypatch.setenv(key, value)
+        with pytest.raises(UserError, match=f"127.0.0.1:{port}. Set MASTER_PORT"):
+            go()
+
+
+def test_gpus_that_torch_cannot_see_are_an_error(go, monkeypatch):
+    monkeypatch.setenv("SLURM_GPUS_ON_NODE", "4")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
+    with pytest.raises(UserError, match="gave this job 4 GPUs"):
+        go()

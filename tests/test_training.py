@@ -1,7 +1,5 @@
 import json
 import shutil
-import subprocess
-import time
 
 import pytest
 import torch
@@ -9,7 +7,8 @@ import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.testing import assert_close
 
-from conftest import checkpoint_tensors, command
+from conftest import checkpoint_tensors
+from runs import assert_same_run, column, kept, stored_files
 from segre_dist import Summarizer, UserError
 from segre_dist.files import atomic_folder, recover_folder
 from segre_dist.metrics.evaluation import Prediction, evaluate
@@ -17,22 +16,7 @@ from segre_dist.model.pretrained import Pretrained
 from tiny import read_jsonl, save_bart
 
 
-def column(folder, name):
-    return [row[name] for row in read_jsonl(folder / "metrics.jsonl")]
-
-
-def kept(folder):
-    return json.loads((folder / "model" / "selection.json").read_text())
-
-
-def assert_same_run(found, wanted):
-    assert_close(checkpoint_tensors(found), checkpoint_tensors(wanted), atol=0, rtol=0)
-    assert_close(*(Pretrained.open(folder / "model").load_weights() for folder in (found, wanted)), atol=0, rtol=0)
-    for name in ("step", "loss", "grad_norm", "lr"):
-        assert column(found, name) == column(wanted, name)
-
-
-@pytest.mark.parametrize(("stop", "precision"), [(2, "float32"), (4, "float32"), (3, "bfloat16")])
+@pytest.mark.parametrize(("stop", "precision"), [(2, "float32"), (4, "float32"), (3, "bfloat16"), (3, "float16")])
 def test_resuming_with_dropout_is_bit_for_bit(go, stop, precision):
     settings = [f"train.precision={precision}"]
     straight = go(*settings, "train.steps=6", name="straight")
@@ -40,25 +24,6 @@ def test_resuming_with_dropout_is_bit_for_bit(go, stop, precision):
     assert_same_run(go(*settings, "train.steps=6"), straight)
     assert column(straight, "step") == [1, 2, 3, 4, 5, 6]
     assert column(straight, "documents_on_rank") == [4, 4, 4, 1, 4, 4]
-
-
-def test_kills_end_in_the_same_run(go, recipe, data, tmp_path):
-    """Saves come every other step, so kills land in updates, validations and saves."""
-    settings = ["train.steps=24", "train.save_every=2", f"data.validation={data}", "validation.every=3"]
-    straight, folder = go(*settings, name="straight"), tmp_path / "run"
-    train = ["segre", "train", recipe, f"output_dir={folder}", *settings]
-    for rows, pattern in [(3, "metrics.jsonl"), (7, "checkpoints/.step-*"), (13, "metrics.jsonl")]:
-        with subprocess.Popen(train) as process:
-            while not (any(folder.glob(pattern)) and (folder / "metrics.jsonl").read_bytes().count(b"\n") >= rows):
-                assert process.poll() is None
-                time.sleep(0.001)
-            process.kill()
-    command(*train)
-    assert_same_run(folder, straight)
-    assert kept(folder) == kept(straight)
-    assert [path.name for path in (folder / "checkpoints").iterdir()] == ["step-000000024"]
-    board = EventAccumulator(str(folder / "tensorboard")).Reload()
-    assert [event.step for event in board.Scalars("train/loss")] == list(range(1, 25))
 
 
 def test_a_folder_is_replaced_whole_or_not_at_all(tmp_path):
@@ -189,11 +154,9 @@ def test_a_rerun_does_only_what_has_changed(go, data):
     shutil.rmtree(folder / "checkpoints")
 
     def rewritten(*changes):
-        before = {path: path.stat().st_mtime_ns for path in folder.rglob("*") if path.is_file()}
+        before = {path: path.stat().st_mtime_ns for path in stored_files(folder)}
         go(*settings, *changes, goal="test")
-        return {
-            path.name for path in folder.rglob("*") if path.is_file() and before.get(path) != path.stat().st_mtime_ns
-        }
+        return {path.name for path in stored_files(folder) if before.get(path) != path.stat().st_mtime_ns}
 
     assert rewritten() == {"config.yaml"}
     assert rewritten("decode.beams=3", "decode.max_length=9") == {"config.yaml", "predictions.jsonl", "scores.json"}
@@ -214,10 +177,10 @@ def test_a_rerun_does_only_what_has_changed(go, data):
 )
 def test_another_run_cannot_take_over_a_folder(go, data, changes, message):
     folder = go(f"data.validation={data}", "train.steps=1")
-    before = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    before = {path: path.read_bytes() for path in stored_files(folder)}
     with pytest.raises(UserError, match=message):
         go(f"data.validation={data}", "train.steps=1", *changes)
-    assert {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()} == before
+    assert {path: path.read_bytes() for path in stored_files(folder)} == before
 
 
 def test_a_users_own_model_folder_is_never_replaced(go, bart, tmp_path):

@@ -3,6 +3,7 @@
 import os
 import sys
 
+from segre_dist import console, stopping
 from segre_dist.cli.commands import app
 from segre_dist.errors import UserError
 
@@ -14,6 +15,9 @@ def main() -> None:
         os.environ.setdefault("HF_DATASETS_DISABLE_PROGRESS_BARS", "1")
     try:
         app(prog_name="segre")
+    except stopping.Stopped:
+        console.say("Stopped. The same command goes on from here.")
+        sys.exit(stopping.EXIT_CODE)
     except (UserError, FloatingPointError, OSError) as error:
         # Not through the console, which only rank 0 prints to.
         sys.exit(f"Error: {error}")

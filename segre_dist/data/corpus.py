@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from segre_dist import console
+from segre_dist import console, stopping
 from segre_dist.config import DataConfig, Split
 from segre_dist.data.sources import DOCUMENT, SUMMARY, Source, open_source, row_id
 from segre_dist.data.tables import TOKENS, open_table, write_table
@@ -128,6 +128,8 @@ def _tokenised(
 ) -> Iterator[dict[str, Any]]:
     content = hashlib.sha256()
     while chunk := list(islice(examples, _CHUNK_ROWS)):
+        if stopping.wanted.is_set():
+            raise stopping.Stopped
         ids, documents, summaries = zip(*chunk, strict=True)
         sources = tokenizer.encode(documents, source_limit)
         references = tokenizer.encode_summaries(summaries, summary_limit)

@@ -14,6 +14,7 @@ from segre_dist.errors import UserError
 from segre_dist.files import differences, read_record, write_record
 
 VERSION = 1
+_MANIFEST = "manifest.json"
 _MIN_SHARD_SIZE = 16
 _MAX_SHARDS = 1024
 _SCHEMA = pa.schema(
@@ -40,20 +41,24 @@ class Candidate:
 class Pool:
     def __init__(self, folder: Path, documents: int, stamp: Mapping[str, Any], model: str) -> None:
         """Opens the pool in `folder`, or starts one. Candidates made under another `stamp` are refused."""
-        self.folder, self._documents = folder, documents
+        self.folder, self._documents, self._stamp = folder, documents, stamp
         self._tables: dict[int, pa.Table] = {}
-        manifest = folder / "manifest.json"
+        manifest = folder / _MANIFEST
         if not any(folder.glob("shard-*.arrow")):
             size = max(_MIN_SHARD_SIZE, math.ceil(documents / _MAX_SHARDS))
             write_record(
                 manifest, VERSION, {"model": model, "documents": documents, "shard_size": size, "stamp": stamp}
             )
+        self._shard_size: int = self._checked_manifest()["shard_size"]
+
+    def _checked_manifest(self) -> dict[str, Any]:
+        manifest = self.folder / _MANIFEST
         stored = read_record(manifest, VERSION) if manifest.exists() else {}
-        if stale := differences(stored["stamp"], stamp) if stored else "manifest.json is missing":
+        if stale := differences(stored["stamp"], self._stamp) if stored else f"{_MANIFEST} is missing":
             raise UserError(
-                f"The candidates in {folder} are stale: {stale}. Delete that folder, or choose another output_dir."
+                f"The candidates in {self.folder} are stale: {stale}. Delete that folder, or choose another output_dir."
             )
-        self._shard_size: int = stored["shard_size"]
+        return stored
 
     def missing_shards(self) -> list[int]:
         shards = range(math.ceil(self._documents / self._shard_size))
@@ -63,6 +68,7 @@ class Pool:
         return range(self._documents)[shard * self._shard_size : (shard + 1) * self._shard_size]
 
     def write_shard(self, shard: int, ids: Sequence[str], candidates: Sequence[Sequence[Candidate]]) -> None:
+        self._checked_manifest()  # which a job with other settings may have replaced while the pool was empty
         columns = {name: [[getattr(one, name) for one in row] for row in candidates] for name in _SCHEMA.names[1:]}
         write_table(self._path(shard), _SCHEMA, [{"id": ids, **columns}])
 
@@ -76,3 +82,15 @@ class Pool:
 
     def _path(self, shard: int) -> Path:
         return self.folder / f"shard-{shard:05d}.arrow"
+
+
+def pool_bytes(candidates: int, max_length: int) -> int:
+    """If all are of the greatest length. A token takes four bytes as an id, and about five as text."""
+    return candidates * max_length * 9
+
+
+def is_complete(folder: Path) -> bool:
+    if not (folder / _MANIFEST).exists():
+        return False
+    stored = read_record(folder / _MANIFEST, VERSION)
+    return len(list(folder.glob("shard-*.arrow"))) * stored["shard_size"] >= stored["documents"]

@@ -33,6 +33,10 @@ def row_id(row: Row, position: int) -> str | int:
     return value if isinstance(value, int) else row.text(("id",))
 
 
+def is_hub_name(location: str) -> bool:
+    return bool(_HUB_NAME.fullmatch(location)) and not location.lower().endswith(_FILE_SUFFIXES)
+
+
 def open_source(location: str, split: Split, config: str | None) -> Source:
     path = Path(location).expanduser()
     if (path / f"{split}.jsonl").is_file():
@@ -42,7 +46,7 @@ def open_source(location: str, split: Split, config: str | None) -> Source:
             return Source(str(path), hashlib.file_digest(stream, "sha256").hexdigest(), lambda: read_rows(path))
     if path.is_dir():
         return _open_dataset(str(path), split, config)
-    if _HUB_NAME.fullmatch(location) and path.suffix.lower() not in _FILE_SUFFIXES:
+    if is_hub_name(location):
         return _open_dataset(location, split, config)
     raise UserError(f"data.{split}: there is no file or folder {location}.")
 

@@ -5,7 +5,7 @@ import torch
 from segre_dist.errors import UserError, suggestion
 from segre_kernels.linear import has_native_bfloat16
 
-_DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16}
+_DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
 
 def default_device() -> torch.device:

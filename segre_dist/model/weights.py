@@ -22,6 +22,10 @@ def skeleton(kind: type[M], config: BartConfig, revises: bool) -> M:
         return kind(config, revises)
 
 
+def count_parameters(kind: type[M], config: BartConfig, revises: bool) -> int:
+    return sum(parameter.numel() for parameter in skeleton(kind, config, revises).parameters())
+
+
 def build(kind: type[M], config: BartConfig, revises: bool, read: ReadWeight, device: torch.device) -> M:
     """An fp32 model with its own copy of each tensor."""
     model = skeleton(kind, config, revises)

@@ -13,8 +13,8 @@ from segre_dist.config import ObjectiveConfig
 from segre_dist.data.packing import Request, ScoreBatch
 from segre_dist.data.tokenizer import Text, Tokens
 from segre_dist.model.pretrained import Pretrained
-from segre_dist.model.segre import TokenScores
-from segre_dist.model.weights import ReadWeight
+from segre_dist.model.segre import Encoders, TokenScores
+from segre_dist.model.weights import ReadWeight, count_parameters
 
 
 @dataclass(frozen=True)
@@ -28,12 +28,16 @@ class Objective(ABC):
     """The loss is the sum over `weights` of weight * (sum of the term over the update) / (sum of its count)."""
 
     revises: ClassVar[bool] = False  # whether it trains the second encoder
-    uses_candidates: ClassVar[bool] = False
 
     def __init__(self, config: ObjectiveConfig, pretrained: Pretrained, read: ReadWeight, device: torch.device) -> None:
         self.config, self.special = config, pretrained.special
         # Copies of the model that take no gradient. Checkpoints store them by these names.
         self.side_models = nn.ModuleDict()
+
+    @classmethod
+    def side_parameters(cls, config: ObjectiveConfig, pretrained: Pretrained) -> int:
+        """At most how many numbers `side_models` holds, for the estimate of disk space."""
+        return count_parameters(Encoders, pretrained.config, True) if cls.revises and config.semantic_share else 0
 
     @property
     @abstractmethod

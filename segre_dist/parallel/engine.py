@@ -12,16 +12,21 @@ from segre_dist.parallel.world import World
 Slot = Literal["weight", "exp_avg", "exp_avg_sq"]
 MOMENTS: tuple[Slot, ...] = ("exp_avg", "exp_avg_sq")
 
+_FIRST_LOSS_SCALE = 2.0**16
+
 
 class Engine(ABC):
-    """Owns the trained model, its optimizer and its precision. Master weights are fp32.
+    """Owns the trained model, its optimizer and its precision. Weights are fp32, and products run under autocast.
 
     Every method may be a collective: all ranks call them in the same order.
     """
 
     def __init__(self, model: nn.Module, config: TrainConfig, dtype: torch.dtype, world: World) -> None:
         self.dtype, self.world = dtype, world
+        # Keeps small float16 gradients from vanishing. The engine applies and removes it; the loop adapts it.
+        self.loss_scale = _FIRST_LOSS_SCALE if dtype == torch.float16 else 1.0
         self._tensors: dict[str, Tensor] = model.state_dict(keep_vars=True)
+        self._updates = 0
         trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
         groups = [
             {
@@ -30,7 +35,21 @@ class Engine(ABC):
             },
             {"params": [parameter for parameter in trained if parameter.dim() == 1], "weight_decay": 0.0},
         ]
-        self._optimizer = torch.optim.AdamW(groups, lr=0.0, fused=True)
+        self._optimizer = (
+            self._apex(groups) if config.optimizer == "apex" else torch.optim.AdamW(groups, lr=0.0, fused=True)
+        )
+
+    def _apex(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
+        from apex.optimizers import FusedAdam
+
+        def count(optimizer: torch.optim.Optimizer, *_: Any) -> None:
+            # It counts its calls in each group, and ZeRO-3 makes several of them for one update.
+            for group in optimizer.param_groups:
+                group["step"] = self._updates
+
+        optimizer = FusedAdam(groups, lr=0.0, adam_w_mode=True)
+        optimizer.register_step_pre_hook(count)
+        return optimizer
 
     def names(self, slot: Slot = "weight") -> list[str]:
         """Frozen parameters and buffers have a weight but no moments."""
@@ -39,23 +58,21 @@ class Engine(ABC):
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.world.device.type, self.dtype, enabled=self.dtype != torch.float32)
 
-    def step(self, rate: float) -> float:
-        """Clips, updates and clears the gradients. Returns their norm before clipping."""
+    def step(self, rate: float) -> float | None:
+        """Clips, updates and clears the gradients, and returns their norm before clipping. If they are not finite,
+        it only clears them and returns None."""
         for group in self._optimizer.param_groups:
             group["lr"] = rate
-        return self._step()
+        norm = self._step()
+        self._updates += norm is not None
+        return norm
 
     def set_updates(self, updates: int) -> None:
         """Sets the count that Adam's bias correction uses."""
+        self._updates = updates
         for state in self._optimizer.state.values():
-            state["step"].fill_(updates)
-
-    def _allocate_moments(self) -> None:
-        """For an engine to call once it has wrapped the optimizer. Adam itself would wait for its first step."""
-        for group in self._optimizer.param_groups:
-            for parameter in group["params"]:
-                moments = {slot: torch.zeros_like(parameter) for slot in MOMENTS}
-                self._optimizer.state[parameter] = {"step": parameter.new_zeros(()), **moments}
+            if "step" in state:
+                state["step"].fill_(updates)
 
     @abstractmethod
     def forward(self, batch: Any) -> Any: ...
@@ -65,12 +82,15 @@ class Engine(ABC):
         """Adds to the update's gradient, which is the plain sum over all calls on all ranks."""
 
     @abstractmethod
-    def _step(self) -> float: ...
+    def _step(self) -> float | None: ...
 
     @abstractmethod
     def read(self, name: str, slot: Slot = "weight") -> Tensor:
         """The whole fp32 tensor. It may be the engine's own memory, so callers copy what they keep."""
 
     @abstractmethod
-    def write(self, name: str, slot: Slot, value: Tensor) -> None:
-        """Sets a whole tensor. Moments can be written only after a first `step`."""
+    def write_moment(self, name: str, slot: Slot, value: Tensor) -> None:
+        """Sets a whole moment, after a first `step`. Weights are never written: the model comes with them."""
+
+    def close(self) -> None:  # noqa: B027
+        """Frees what the garbage collector would not."""

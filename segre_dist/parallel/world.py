@@ -1,22 +1,27 @@
-"""The processes of a job, as `deepspeed` or `torchrun` started them. A lone process opens no port."""
+"""The processes of a job, and what they do together."""
 
-import os
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import timedelta
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from segre_dist.model.precision import default_device
+from segre_dist import console, stopping
+from segre_dist.lock import Busy, Lock
 
 T = TypeVar("T")
 
-# Other ranks wait this long while one tokenises a corpus, writes a checkpoint or ends its last shard of candidates.
-_TIMEOUT = timedelta(hours=2)
+_STOP_KEY = "segre/stop"
+_RETRY = 2.0  # seconds between tries for a busy folder
+
+
+class StoppedTogether(stopping.Stopped):
+    """Every rank raises it at the same point."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,7 @@ class World:
     device: torch.device
     rank: int = 0
     size: int = 1
+    store: dist.Store | None = None  # there is one if and only if there is a process group
 
     @property
     def is_main(self) -> bool:
@@ -54,33 +60,52 @@ class World:
             dist.all_gather_object(values, value)
         return values
 
+    def agreed(self, value: T) -> T:
+        """Rank 0's value. Other nodes may see a shared file system as it was some seconds ago."""
+        return self.gather(value)[0]
+
     def share(self, items: Sequence[T]) -> Sequence[T]:
         """This rank's part. Each item goes to exactly one rank."""
         return items[self.rank :: self.size]
 
-    def merge(self, results: Sequence[T]) -> list[T]:
-        """The results for every rank's `share`, in the order of the items."""
-        shares = self.gather(results)
-        return [shares[index % self.size][index // self.size] for index in range(sum(map(len, shares)))]
+    def merge(self, results: Iterator[T], total: int) -> Iterator[T]:
+        """The results for every rank's `share` of `total` items, in the order of the items, as they come."""
+        for _ in range(0, total, self.size):
+            yield from (result for result in self.gather(next(results, None)) if result is not None)
 
+    def until_stopped(self, results: Iterable[T]) -> Iterator[T]:
+        """Ends early once any rank has had a signal. It is no collective: `raise_if_stopped` must follow."""
+        for result in results:
+            yield result
+            if self.store and stopping.wanted.is_set():
+                self.store.set(_STOP_KEY, "")
+            if stopping.wanted.is_set() or (self.store and self.store.check([_STOP_KEY])):
+                return
 
-@contextmanager
-def join_world() -> Iterator[World]:
-    device = default_device()
-    if "RANK" not in os.environ or "WORLD_SIZE" not in os.environ:
-        yield World(device)
-        return
-    if device.type == "cuda":
-        # An index into the visible devices, of which a task may have been given only its own.
-        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
-        torch.cuda.set_device(device)
-    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_TIMEOUT)
-    world = World(device, dist.get_rank(), dist.get_world_size())
-    yield world
-    world.barrier()
-    dist.destroy_process_group()
+    def raise_if_stopped(self) -> None:
+        if self.sum(torch.tensor([int(stopping.wanted.is_set())], device=self.device)):
+            raise StoppedTogether
 
-
-def is_launched() -> bool:
-    """Whether a launcher started this process."""
-    return dist.is_initialized()
+    @contextmanager
+    def lock(self, folder: Path, wait: bool = False) -> Iterator[None]:
+        """Keeps other jobs from writing `folder`. If one already is, this waits for it or raises `Busy`."""
+        lock, refusal, told = None, None, False
+        while True:
+            try:
+                lock, refusal = Lock(folder) if self.is_main else None, None
+            except Busy as busy:
+                refusal = busy
+            if (refusal := self.agreed(refusal)) is None:
+                break
+            if not wait:
+                raise refusal
+            if not told:
+                console.say(f"Waiting for another job that is writing {folder}")
+            told = True
+            time.sleep(_RETRY)
+            self.raise_if_stopped()
+        try:
+            yield
+        finally:
+            if lock:
+                lock.release()

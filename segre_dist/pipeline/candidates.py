@@ -1,59 +1,74 @@
 """Fills the pool of candidates, shard by shard."""
 
+from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import asdict
 from statistics import fmean
+from typing import NamedTuple
 
 from segre_dist import console
 from segre_dist.data.pool import Candidate, Pool
+from segre_dist.data.tokenizer import Tokenizer
+from segre_dist.decode.beam import Hypothesis
 from segre_dist.decode.frozen import FrozenModel
 from segre_dist.decode.revise import draft_candidates
-from segre_dist.parallel.world import World
+from segre_dist.decode.settings import Search
+from segre_dist.parallel.world import StoppedTogether, World
 from segre_dist.train.stage import Stage
 
 
-def make_candidates(stage: Stage, world: World) -> Pool:
+class Part(NamedTuple):
+    """One task's share of a candidates array."""
+
+    number: int
+    of: int
+
+
+def make_candidates(stage: Stage, world: World, part: Part | None = None) -> Pool:
     """The pool for the stage's training data, written by the model that it starts from."""
-    settings, corpus = stage.config.candidates, stage.train
-    search = stage.search.for_candidates(settings)
+    search = stage.search.for_candidates(stage.config.candidates)
     stamp = {
         **asdict(search),
         "forced tokens": [stage.origin.special.forced_first, stage.origin.special.forced_last],
         "lowercase": stage.origin.extras.lowercase,
         "the model's hash": stage.origin.fingerprint,
-        "the data's hash": corpus.digest,
+        "the data's hash": stage.train.digest,
     }
     with world.main_first():
-        pool = Pool(stage.folder / "candidates", len(corpus), stamp, stage.origin.name)
-    # Rank 0's list holds for all, since a slower rank might already see a faster one's shards.
-    missing = world.gather(pool.missing_shards())[0]
-    if not missing:
-        console.say(f"candidates: complete in {pool.folder}")
-        return pool
+        pool = Pool(stage.folder / "candidates", len(stage.train), stamp, stage.origin.name)
+    # The points of a sweep share pools. The tasks of an array need no lock, since each has shards of its own.
+    with world.lock(pool.folder, wait=True) if part is None and world.agreed(pool.missing_shards()) else nullcontext():
+        # Rank 0's list holds for all, since a slower rank might already see a faster one's shards.
+        missing = [shard for shard in world.agreed(pool.missing_shards()) if not part or shard % part.of == part.number]
+        if missing:
+            _fill(pool, missing, stage, search, world)
+        else:
+            console.say(f"candidates: {'this part is ' if part else ''}complete in {pool.folder}")
+    return pool
 
+
+def _fill(pool: Pool, missing: Sequence[int], stage: Stage, search: Search, world: World) -> None:
     console.say(f"candidates: {search}")
-    drafter = stage.origin.with_extras(revises=False)
+    corpus, drafter = stage.train, stage.origin.with_extras(revises=False)
     model = FrozenModel.load(drafter, stage.config.train.precision, world.device)
     shards, distinct = world.share(missing), []
     with console.progress("candidates", sum(len(pool.documents_of(shard)) for shard in shards)) as advance:
-        for shard in shards:
+        for shard in world.until_stopped(shards):
             documents, rows = pool.documents_of(shard), []
-            for found in draft_candidates(model, (corpus.source(index).tokens for index in documents), search):
-                rows.append(
-                    [
-                        Candidate(
-                            drafter.tokenizer.decode(one.text.tokens),
-                            one.text.tokens,
-                            one.text.cut,
-                            sum(one.logprobs),
-                            one.score,
-                        )
-                        for one in found
-                    ]
-                )
-                distinct.append(len({candidate.text for candidate in rows[-1]}))
+            sources = (corpus.source(index).tokens for index in documents)
+            for found in world.until_stopped(draft_candidates(model, sources, search)):
+                rows.append([_candidate(one, drafter.tokenizer) for one in found])
                 advance()
-            pool.write_shard(shard, [corpus.id(index) for index in documents], rows)
+            if len(rows) == len(documents):
+                pool.write_shard(shard, [corpus.id(index) for index in documents], rows)
+                distinct += [len({candidate.text for candidate in row}) for row in rows]
     # This is also where the ranks wait for each other's shards.
-    mean = fmean(count for counts in world.gather(distinct) for count in counts)
-    console.say(f"candidates: {mean:.1f} of {settings.count} are distinct on average")
-    return pool
+    counts = [count for counts in world.gather(distinct) for count in counts]
+    if len(counts) < sum(len(pool.documents_of(shard)) for shard in missing):
+        console.say(f"candidates: stopped with {len(pool.missing_shards()):,} shards to go")
+        raise StoppedTogether
+    console.say(f"candidates: {fmean(counts):.1f} of {search.beams} are distinct on average")
+
+
+def _candidate(one: Hypothesis, tokenizer: Tokenizer) -> Candidate:
+    return Candidate(tokenizer.decode(one.text.tokens), one.text.tokens, one.text.cut, sum(one.logprobs), one.score)

@@ -5,18 +5,18 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
-import yaml
 
 from segre_dist import console
-from segre_dist.config import Config, DecodeOptions, ObjectiveConfig, Split
+from segre_dist.config import Config, DecodeOptions, Split
 from segre_dist.data.corpus import Corpus, load_corpus
 from segre_dist.decode.settings import Search
 from segre_dist.errors import UserError
-from segre_dist.files import atomic_file
 from segre_dist.model.pretrained import Pretrained
 from segre_dist.objectives import OBJECTIVES
-from segre_dist.parallel.select import engine_class
+from segre_dist.parallel.select import MakeEngine, choose_engine, with_engines_precision
 from segre_dist.parallel.world import World
+from segre_dist.pipeline.downloads import require_downloads
+from segre_dist.recipe import write_recipe
 from segre_dist.train.stage import Stage
 
 
@@ -24,6 +24,7 @@ from segre_dist.train.stage import Stage
 class Job:
     config: Config
     world: World
+    make_engine: MakeEngine
     first_model: Pretrained
     train: Corpus
     validation: Corpus | None
@@ -32,7 +33,9 @@ class Job:
 
     @classmethod
     def prepare(cls, config: Config, world: World) -> Self:
-        engine_class(config.engine, world)
+        config = with_engines_precision(config, world)
+        make_engine = choose_engine(config, world)
+        require_downloads(config)
         if config.decode.revisions and not OBJECTIVES[config.objective.name].revises:
             console.warn(
                 f"objective.name={config.objective.name} trains no reviser, so decode.revisions does not apply."
@@ -49,19 +52,15 @@ class Job:
             validation, test = load("validation") if data.validation else None, load("test") if data.test else None
         decode = _decode_options(config, train, model.config.max_position_embeddings)
         console.say(f"Validation and test decode with {Search.of(model, decode)}")
-        return cls(config, world, model, train, validation, test, decode)
+        return cls(config, world, make_engine, model, train, validation, test, decode)
 
     @property
     def folder(self) -> Path:
-        return Path(self.config.output_dir).expanduser()
+        return self.config.folder
 
     def mle_stage(self) -> Stage | None:
-        config = self.config
-        if not (config.mle.steps or config.mle.epochs):
+        if (config := self.config.for_mle()) is None:
             return None
-        objective = ObjectiveConfig(name="mle", label_smoothing=config.objective.label_smoothing)
-        train = config.train.model_copy(update=dict(config.mle))
-        config = config.model_copy(update={"objective": objective, "train": train})
         return Stage(
             "mle stage", self.folder / "mle", config, self.first_model, self.train, self.validation, self.decode
         )
@@ -74,8 +73,7 @@ class Job:
 
     def save_config(self) -> None:
         if self.world.is_main:
-            with atomic_file(self.folder / "config.yaml") as partial:
-                partial.write_text(yaml.safe_dump(self.config.model_dump(), sort_keys=False))
+            write_recipe(self.folder / "config.yaml", self.config)
 
 
 def _first_model(config: Config) -> Pretrained:

@@ -1,9 +1,11 @@
 """Summarizes a file of documents."""
 
 import sys
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from segre_dist import console
@@ -13,6 +15,8 @@ from segre_dist.data.sources import DOCUMENT, SUMMARY, row_id
 from segre_dist.decode.settings import Search
 from segre_dist.errors import UserError
 from segre_dist.model.pretrained import Pretrained
+from segre_dist.parallel.join import join_world
+from segre_dist.parallel.world import World
 from segre_dist.summarizer import Summarizer, Summary
 
 
@@ -36,6 +40,15 @@ def _read_inputs(path: Path) -> Iterator[_Input]:
 
 def summarize_file(model: str, path: Path, output: Path | None, options: DecodeOptions, dtype: str) -> None:
     """Writes each row as it is done: to `output`, or else to standard output, where a terminal gets only the text."""
+    with join_world() as world:
+        _summarize_file(model, path, output, options, dtype, world)
+
+
+def _summarize_file(
+    model: str, path: Path, output: Path | None, options: DecodeOptions, dtype: str, world: World
+) -> None:
+    if world.size > 1 and not (path.is_file() and output):
+        raise UserError(f"On {world.size} ranks, the input must be a file and --output must name one.")
     if output and output.exists() and output.samefile(path):
         raise UserError(f"--output {output} would overwrite the input.")
     # A first pass finds bad rows before the weights load. A pipe can be read only once, so it is held in memory.
@@ -52,8 +65,13 @@ def summarize_file(model: str, path: Path, output: Path | None, options: DecodeO
     if options.revisions and not pretrained.extras.revises:
         console.warn(f"{model} was not trained to revise, so its revisions may be no better than its drafts.")
     console.say(f"Decoding with {search}")
-    summaries = Summarizer.load(pretrained, dtype).stream((one.document for one in inputs()), search, options.revisions)
+    share = islice((one.document for one in inputs()), world.rank, None, world.size)
+    summarizer = Summarizer.load(pretrained, dtype, world.device)
+    summaries = world.merge(summarizer.stream(share, search, options.revisions), total)
 
+    if not world.is_main:
+        deque(summaries, maxlen=0)  # merging is a collective
+        return
     if output is None and sys.stdout.isatty():
         for summary in _counted(summaries, search):
             console.show(summary.text.strip() + "\n")

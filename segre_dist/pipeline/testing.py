@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 from segre_dist import __version__, console
@@ -10,12 +11,12 @@ from segre_dist.data.jsonl import write_rows
 from segre_dist.files import atomic_file, read_record, write_record
 from segre_dist.metrics.evaluation import evaluate, read_predictions
 from segre_dist.model.pretrained import Pretrained
-from segre_dist.parallel.world import World
-from segre_dist.summarizer import Summarizer
+from segre_dist.parallel.world import StoppedTogether, World
+from segre_dist.summarizer import Summarizer, Summary, Version
 from segre_dist.train.stage import Stage
 from segre_dist.train.validation import summarize_corpus
 
-VERSION = 1  # of scores.json
+VERSION = 1  # of scores.json and predictions.unfinished.json
 
 
 def score_test_set(stage: Stage, corpus: Corpus, world: World) -> dict[str, Any]:
@@ -25,13 +26,22 @@ def score_test_set(stage: Stage, corpus: Corpus, world: World) -> dict[str, Any]
     search, revisions = stage.search, stage.pretrained.extras.revisions
     stamp = {"model": model.fingerprint, "data": corpus.digest, "decode": {**asdict(search), "revisions": revisions}}
     current = predictions.exists() and scores.exists() and read_record(scores, VERSION)["stamp"] == stamp
-    if world.gather(current)[0]:
+    if world.agreed(current):
         console.say(f"test: complete in {predictions}")
-        return read_record(scores, VERSION)
+        return world.agreed(read_record(scores, VERSION) if world.is_main else {})
 
+    unfinished = stage.folder / "predictions.unfinished.json"
+    found = world.agreed(_read_unfinished(unfinished, stamp) if world.is_main else {})
     summarizer = Summarizer.load(model, stage.config.train.precision, world.device)
-    summaries = summarize_corpus(summarizer, corpus, range(len(corpus)), search, revisions, world, "test")
+    missing = [index for index in range(len(corpus)) if index not in found]
+    found |= summarize_corpus(summarizer, corpus, missing, search, revisions, world, "test")
+    if len(found) < len(corpus):
+        if world.is_main:
+            write_record(unfinished, VERSION, {"stamp": stamp, "summaries": {i: asdict(x) for i, x in found.items()}})
+        console.say(f"test: stopped after {len(found):,} of {len(corpus):,} documents")
+        raise StoppedTogether
     if world.is_main:
+        summaries = (found[index] for index in range(len(corpus)))
         scores.unlink(missing_ok=True)  # so that old scores never stand beside new predictions
         with atomic_file(predictions) as partial, partial.open("w") as stream:
             write_rows(
@@ -40,5 +50,14 @@ def score_test_set(stage: Stage, corpus: Corpus, world: World) -> dict[str, Any]
             )
         packages = {name: version(name) for name in ("torch", "transformers")} | {"segre-dist": __version__}
         write_record(scores, VERSION, {**evaluate(read_predictions(predictions)), "stamp": stamp, "packages": packages})
-    world.barrier()
-    return read_record(scores, VERSION)
+        unfinished.unlink(missing_ok=True)
+    return world.agreed(read_record(scores, VERSION) if world.is_main else {})
+
+
+def _read_unfinished(path: Path, stamp: dict[str, Any]) -> dict[int, Summary]:
+    if not path.exists() or (stored := read_record(path, VERSION))["stamp"] != stamp:
+        return {}
+    return {
+        int(index): Summary([Version(**version) for version in one["versions"]], one["truncated"])
+        for index, one in stored["summaries"].items()
+    }

@@ -4,8 +4,8 @@ A checkpoint's folder gets its name only when it is complete, and older ones go 
 """
 
 import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,8 @@ from torch import Tensor, nn
 from segre_dist.errors import UserError
 from segre_dist.files import atomic_folder, read_record, write_record
 from segre_dist.parallel.engine import MOMENTS, Engine, Slot
+from segre_dist.parallel.world import World
+from segre_dist.train.disk import writing
 
 VERSION = 1
 _PART_BYTES = 1 << 29  # rank 0 holds about this much on the host at a time
@@ -31,34 +33,70 @@ def read_state(checkpoint: Path) -> dict[str, Any]:
 
 
 def save(folder: Path, state: Mapping[str, Any], engine: Engine, side_models: nn.Module) -> None:
-    tensors = _tensors(engine, side_models)
-    if engine.world.is_main:
-        older = [*folder.glob("step-*"), *folder.glob(".step-*")]
-        with atomic_folder(folder / f"step-{state['step']:09d}") as partial:
-            for index, part in enumerate(_parts(tensors)):
+    world, target = engine.world, folder / f"step-{state['step']:09d}"
+    with ExitStack() as stack:
+        if world.is_main:
+            older = list(folder.glob("step-*"))
+            remove(folder.glob(".step-*"))
+            stack.enter_context(writing(target))
+            partial = stack.enter_context(atomic_folder(target))
+        # Reading a tensor is a collective, so every rank walks the parts.
+        for index, part in enumerate(_parts(_tensors(engine, side_models), keep=world.is_main)):
+            if world.is_main:
                 save_file(part, partial / f"part-{index:03d}.safetensors")
+            world.barrier()
+        if world.is_main:
             write_record(partial / "state.json", VERSION, state)
-        for path in older:
-            shutil.rmtree(path, ignore_errors=True)
-    else:
-        for _ in tensors:  # reading a tensor is a collective
-            pass
-    engine.world.barrier()
+    if world.is_main:
+        remove(older)
+    world.barrier()
 
 
-def load(checkpoint: Path, engine: Engine, side_models: nn.Module) -> None:
-    try:
-        with ExitStack() as stack:
-            parts = [stack.enter_context(safe_open(path, "pt")) for path in checkpoint.glob("part-*.safetensors")]
-            holders = {key: part for part in parts for key in part.keys()}  # noqa: SIM118
-            for slot in _SLOTS:
-                for name in engine.names(slot):
-                    engine.write(name, slot, holders[f"{slot}/{name}"].get_tensor(f"{slot}/{name}"))
-            for name, tensor in side_models.state_dict().items():
-                tensor.copy_(holders[f"side/{name}"].get_tensor(f"side/{name}"))
-    except (KeyError, SafetensorError) as error:
-        raise UserError(f"The checkpoint {checkpoint} is damaged or incomplete: {error}") from None
-    engine.set_updates(read_state(checkpoint)["step"])
+def replace_state(folder: Path, state: Mapping[str, Any], world: World) -> None:
+    """For a step whose tensors are saved already."""
+    if world.is_main:
+        write_record(folder / f"step-{state['step']:09d}" / "state.json", VERSION, state)
+    world.barrier()
+
+
+def remove(checkpoints: Iterable[Path]) -> None:
+    """Each loses its name first, so that a kill cannot leave half of one to be resumed from."""
+    for path in list(checkpoints):
+        shutil.rmtree(path.rename(path.with_name(f".{path.name.lstrip('.')}.old")), ignore_errors=True)
+
+
+class Reader:
+    def __init__(self, checkpoint: Path) -> None:
+        self._checkpoint = checkpoint
+        self._paths: dict[str, Path] = {}
+        for path in checkpoint.glob("part-*.safetensors"):
+            with self._reporting_damage(), safe_open(path, "pt") as part:
+                self._paths |= dict.fromkeys(part.keys(), path)
+
+    def weight(self, name: str) -> Tensor:
+        return self._tensor(f"weight/{name}")
+
+    def restore(self, engine: Engine, side_models: nn.Module) -> None:
+        """All but the weights, with which the engine's model was built."""
+        for slot in MOMENTS:
+            for name in engine.names(slot):
+                engine.write_moment(name, slot, self._tensor(f"{slot}/{name}"))
+        for name, tensor in side_models.state_dict().items():
+            tensor.copy_(self._tensor(f"side/{name}"))
+        engine.set_updates(read_state(self._checkpoint)["step"])
+        engine.world.barrier()
+
+    def _tensor(self, key: str) -> Tensor:
+        # A map that stayed open would keep the whole checkpoint in this process's memory.
+        with self._reporting_damage(), safe_open(self._paths[key], "pt") as part:
+            return part.get_tensor(key)
+
+    @contextmanager
+    def _reporting_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except (KeyError, SafetensorError) as error:
+            raise UserError(f"The checkpoint {self._checkpoint} is damaged or incomplete: {error}") from None
 
 
 def _tensors(engine: Engine, side_models: nn.Module) -> Iterator[tuple[str, Tensor]]:
@@ -69,13 +107,14 @@ def _tensors(engine: Engine, side_models: nn.Module) -> Iterator[tuple[str, Tens
         yield f"side/{name}", tensor
 
 
-def _parts(tensors: Iterator[tuple[str, Tensor]]) -> Iterator[dict[str, Tensor]]:
+def _parts(tensors: Iterator[tuple[str, Tensor]], keep: bool) -> Iterator[dict[str, Tensor]]:
     part: dict[str, Tensor] = {}
     size = 0
     for key, tensor in tensors:
         if size >= _PART_BYTES:
             yield part
             part, size = {}, 0
-        part[key] = tensor.to("cpu", copy=True)
+        if keep:
+            part[key] = tensor.to("cpu", copy=True)
         size += tensor.nbytes
     yield part

@@ -16,34 +16,28 @@ METRICS_FILE = "metrics.jsonl"
 
 
 class Logs:
-    def __init__(self, folder: Path, step: int, world: World) -> None:
-        """Goes on after `step`, and forgets what a run that was cut short logged beyond it."""
+    def __init__(self, folder: Path, first_step: int, world: World) -> None:
+        """Forgets what a run that was cut short logged from `first_step` on."""
         self._active = world.is_main
-        self._at_start: dict[str, Any] = {}
         if self._active:
             folder.mkdir(parents=True, exist_ok=True)
             path = folder / METRICS_FILE
             with path.open("ab+") as rows:
                 rows.seek(0)
-                rows.truncate(sum(map(len, islice(rows, step))))
+                rows.truncate(sum(map(len, islice(rows, max(first_step - 1, 0)))))
             self._rows = path.open("a")
-            self._board = SummaryWriter(str(folder / "tensorboard"), purge_step=step + 1 if step else 0)
+            self._board = SummaryWriter(str(folder / "tensorboard"), purge_step=first_step)
 
-    def write(self, step: int, values: Mapping[str, float], validation: Mapping[str, Any] | None) -> None:
+    def write(self, step: int, values: Mapping[str, float], **validations: Mapping[str, Any] | None) -> None:
+        """Step 0 is no update and so has no row. Its validation comes again with step 1, as `validation_at_start`."""
         if not self._active:
             return
         for name, value in values.items():
             self._board.add_scalar(f"train/{name}", value, step)
-        if validation:
+        if validation := validations.get("validation"):
             self._chart(step, validation)
-        if step == 0:  # which is no update and so has no row
-            self._at_start = {"validation_at_start": validation}
-            return
-        write_rows(
-            self._rows,
-            [{"step": step, **values, **self._at_start, **({"validation": validation} if validation else {})}],
-        )
-        self._at_start = {}
+        if step:
+            write_rows(self._rows, [{"step": step, **values, **{key: x for key, x in validations.items() if x}}])
 
     def _chart(self, step: int, validation: Mapping[str, Any]) -> None:
         for name in ("score", "share_degenerate", "share_at_max_length"):

@@ -7,6 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 import numpy as np
+import torch
 
 from segre_dist import console
 from segre_dist.data.packing import Request
@@ -15,15 +16,16 @@ from segre_dist.decode.frozen import FrozenModel
 from segre_dist.files import write_record
 from segre_dist.model.precision import resolve_dtype
 from segre_dist.model.segre import SeGRe
-from segre_dist.model.weights import build
+from segre_dist.model.weights import ReadWeight, build
 from segre_dist.objectives.base import Example
-from segre_dist.parallel.select import engine_class
-from segre_dist.parallel.world import World
+from segre_dist.parallel.engine import Engine
+from segre_dist.parallel.select import MakeEngine, engine_name
+from segre_dist.parallel.world import StoppedTogether, World
 from segre_dist.summarizer import Summarizer
 from segre_dist.train import checkpoint
 from segre_dist.train.logs import Logs
 from segre_dist.train.memory import peak_memory_gb, release_freed_memory
-from segre_dist.train.selection import keep_model, selected
+from segre_dist.train.selection import best_so_far, keep_model
 from segre_dist.train.stage import RECORD_VERSION, Stage
 from segre_dist.train.update import Updater
 from segre_dist.train.validation import summarize_corpus, validation_report
@@ -32,20 +34,17 @@ _MAX_VALIDATION_INTERVAL = 1000
 
 
 class Trainer:
-    def __init__(self, stage: Stage, pool: Pool | None, world: World) -> None:
+    def __init__(self, stage: Stage, pool: Pool | None, world: World, make_engine: MakeEngine) -> None:
         """Builds the model and brings it to the stage's last checkpoint, if there is one."""
         config, pretrained = stage.config, stage.pretrained
         self.stage, self.pool, self.world = stage, pool, world
         stored = stage.stored_state()
         self.state = stored if stored and stored.step else stage.new_state()
 
-        shape = pretrained.training_config(config.model.dropout)
-        model = build(SeGRe, shape, pretrained.extras.revises, pretrained.load_weights().pop, world.device)
-        model.checkpoint_activations(config.train.activation_checkpointing)
-        parameters = sum(parameter.numel() for parameter in model.parameters())
-        dtype = resolve_dtype(config.train.precision, world.device)
-        console.say(f"{stage.name}: {parameters:,} parameters, {dtype} on {world.size} x {world.device.type}")
-        self.engine = engine_class(config.engine, world)(model, config.train, dtype, world)
+        latest = checkpoint.latest(stage.checkpoints)
+        saved = checkpoint.Reader(latest) if latest else None
+        self._saved_step = self.state.step
+        self.engine = self._engine(saved.weight if saved else pretrained.load_weights().pop, make_engine)
         self.objective = stage.objective(config.objective, pretrained, self.engine.read, world.device)
         self.updater = Updater(self.engine, self.objective, pretrained, config.train.micro_batch_tokens, config.seed)
 
@@ -54,38 +53,79 @@ class Trainer:
         self.updater.rehearse(self._requests([(index, np.random.default_rng(0)) for index in longest]))
         release_freed_memory(world.device)
         self.best: dict[str, Any] | None = None
-        if latest := checkpoint.latest(stage.checkpoints):
-            checkpoint.load(latest, self.engine, self.objective.side_models)
+        if saved:
+            saved.restore(self.engine, self.objective.side_models)
+            if self.engine.dtype == torch.float16 and self.state.loss_scale:
+                self.engine.loss_scale = self.state.loss_scale
             console.say(f"{stage.name}: resuming after step {self.state.step}")
-            if stage.validation:
-                with world.main_first():
-                    self.best = selected(stage)
+            self.best = world.agreed(best_so_far(stage) if stage.validation and world.is_main else None)
+
+    def _engine(self, read: ReadWeight, make_engine: MakeEngine) -> Engine:
+        config, pretrained, world = self.stage.config, self.stage.pretrained, self.world
+        shape = pretrained.training_config(config.model.dropout)
+        model = build(SeGRe, shape, pretrained.extras.revises, read, world.device)
+        model.checkpoint_activations(config.train.activation_checkpointing)
+        parameters = sum(parameter.numel() for parameter in model.parameters())
+        dtype = resolve_dtype(config.train.precision, world.device)
+        console.say(
+            f"{self.stage.name}: {parameters:,} parameters, {dtype} on {world.size} x {world.device.type}, "
+            f"engine {engine_name(config, world)}"
+        )
+        world.barrier()
+        return make_engine(model, config.train, dtype, world)
 
     def run(self) -> None:
+        stage, state, world = self.stage, self.state, self.world
+        batch_size = stage.config.train.batch_size
+        console.say(f"{stage.name}: {stage.steps:,} updates of up to {batch_size} documents; {state.schedule}")
+        first_step = state.step + 1 if state.step and state.unlogged is None else state.step
+        with closing(self.engine), closing(Logs(stage.folder, first_step, world)) as logs:
+            try:
+                self._train(logs)
+            except StoppedTogether:
+                if state.step:
+                    self._save(logs)
+                place = f"after step {state.step}" if state.step and not state.unlogged else "in validation"
+                console.say(f"{stage.name}: stopped {place}")
+                raise
+            if self.best is None:
+                keep_model(stage, self.engine, state.step, None)
+        peaks = ", ".join(f"{peak:.1f}" for peak in world.gather(peak_memory_gb(world.device)))
+        console.say(f"{stage.name}: peak memory of each rank, in GB: {peaks}")
+        if world.is_main:
+            write_record(stage.record, RECORD_VERSION, asdict(state))
+        world.barrier()
+
+    def _train(self, logs: Logs) -> None:
         stage, state, config = self.stage, self.state, self.stage.config
         interval = config.validation.every or min(stage.sampler.steps_per_epoch, _MAX_VALIDATION_INTERVAL)
-        console.say(
-            f"{stage.name}: {stage.steps:,} updates of up to {config.train.batch_size} documents; {state.schedule}"
-        )
-        with closing(Logs(stage.folder, state.step, self.world)) as logs:
-            if state.step == 0 and stage.validation:
-                state.start = self._validate()
-                logs.write(0, {}, state.start)
-            with console.progress(stage.name, stage.steps, state.step) as advance:
-                while not stage.is_over(state):
+        if state.step == 0 and stage.validation:
+            state.start = self._validate()
+            logs.write(0, {}, validation=state.start)
+        with console.progress(stage.name, stage.steps, state.step) as advance:
+            while not stage.is_over(state):
+                if state.unlogged is None:
                     state.step += 1
-                    values = self._update()
-                    advance(note=f"loss {values['loss']:.4f}")
-                    due = stage.validation and (state.step % interval == 0 or state.step == stage.steps)
-                    logs.write(state.step, values, self._validate() if due else None)
-                    if state.step % config.train.save_every == 0 or stage.is_over(state):
-                        logs.sync()
-                        checkpoint.save(stage.checkpoints, asdict(state), self.engine, self.objective.side_models)
-        if not stage.validation:
-            keep_model(stage, self.engine, state.step, None)
-        if self.world.is_main:
-            write_record(stage.record, RECORD_VERSION, asdict(state))
-        self.world.barrier()
+                    state.unlogged = self._update()
+                    advance(note=f"loss {state.unlogged['loss']:.4f}")
+                due = stage.validation and (state.step % interval == 0 or state.step >= stage.steps)
+                start, report = state.start if state.step == 1 else None, self._validate() if due else None
+                logs.write(state.step, state.unlogged, validation_at_start=start, validation=report)
+                state.unlogged = None
+                if state.step % config.train.save_every == 0 or stage.is_over(state):
+                    self._save(logs)
+                if not stage.is_over(state):
+                    self.world.raise_if_stopped()
+
+    def _save(self, logs: Logs) -> None:
+        logs.sync()
+        folder, state = self.stage.checkpoints, self.state
+        state.loss_scale = self.engine.loss_scale if self.engine.dtype == torch.float16 else None
+        if state.step == self._saved_step:
+            checkpoint.replace_state(folder, asdict(state), self.world)
+        else:
+            checkpoint.save(folder, asdict(state), self.engine, self.objective.side_models)
+        self._saved_step = state.step
 
     def _requests(self, documents: Sequence[tuple[int, np.random.Generator]]) -> list[Request]:
         corpus, pool = self.stage.train, self.pool
@@ -111,15 +151,17 @@ class Trainer:
         report = self._decode_validation()
         release_freed_memory(self.world.device)
         # A resumed run meets again the steps that it had not saved, and the best may be among them.
-        if self.best is None or report["score"] > self.best["validation"]["score"]:
+        competes = state.step or stage.config.validation.step_0_competes
+        if competes and (self.best is None or report["score"] > self.best["validation"]["score"]):
             self.best = {"step": state.step, "validation": report}
             keep_model(stage, self.engine, **self.best)
-        state.stale_validations = 0 if self.best["step"] >= state.step else state.stale_validations + 1
+        best_step = self.best["step"] if self.best else 0
+        state.stale_validations = 0 if best_step >= state.step else state.stale_validations + 1
         state.last_score = report["score"]
         console.say(
             f"{stage.name}: step {state.step}, validation ROUGE {report['rouge1']:.2f} / {report['rouge2']:.2f} / "
             f"{report['rougeLsum']:.2f}, {report['words']:.0f} words, {report['share_at_max_length']:.0%} at the "
-            f"length limit; the best is step {self.best['step']}"
+            f"length limit; the best is step {best_step}"
         )
         return report
 
@@ -129,8 +171,8 @@ class Trainer:
         if corpus is None:
             raise RuntimeError("This stage has no validation data.")
         summarizer = Summarizer(FrozenModel(stage.pretrained, self.engine.read, self.world.device, self.engine.dtype))
-        revisions = stage.pretrained.extras.revisions
-        summaries = summarize_corpus(
-            summarizer, corpus, stage.validation_subset, stage.search, revisions, self.world, "validation"
-        )
-        return validation_report(summaries, corpus, stage.validation_subset, stage.search, revisions)
+        subset, revisions = stage.validation_subset, stage.pretrained.extras.revisions
+        found = summarize_corpus(summarizer, corpus, subset, stage.search, revisions, self.world, "validation")
+        if len(found) < len(subset):
+            raise StoppedTogether
+        return validation_report([found[index] for index in subset], corpus, subset, stage.search, revisions)

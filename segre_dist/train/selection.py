@@ -4,6 +4,7 @@ from typing import Any
 
 from segre_dist.files import atomic_folder, read_record, recover_folder, write_record
 from segre_dist.parallel.engine import Engine
+from segre_dist.train.disk import writing
 from segre_dist.train.stage import RECORD_VERSION, SELECTION_FILE, Stage
 
 
@@ -13,6 +14,12 @@ def selected(stage: Stage) -> dict[str, Any]:
     return read_record(stage.model_folder / SELECTION_FILE, RECORD_VERSION)
 
 
+def best_so_far(stage: Stage) -> dict[str, Any] | None:
+    """For a resumed stage. Where step 0 does not compete, there may be none yet."""
+    recover_folder(stage.model_folder)
+    return selected(stage) if stage.config.validation.step_0_competes or stage.model_folder.exists() else None
+
+
 def keep_model(stage: Stage, engine: Engine, step: int, validation: dict[str, Any] | None) -> None:
     weights = {}
     for name in engine.names():
@@ -20,7 +27,7 @@ def keep_model(stage: Stage, engine: Engine, step: int, validation: dict[str, An
         if engine.world.is_main:
             weights[name] = tensor.to("cpu", copy=True)
     if engine.world.is_main:
-        with atomic_folder(stage.model_folder) as partial:
+        with writing(stage.model_folder), atomic_folder(stage.model_folder) as partial:
             stage.pretrained.save(partial, weights, stage.search.generation_config())
             write_record(partial / SELECTION_FILE, RECORD_VERSION, {"step": step, "validation": validation})
     engine.world.barrier()

@@ -15,6 +15,7 @@ from segre_dist.model.pretrained import Pretrained
 from segre_dist.objectives import OBJECTIVES
 from segre_dist.objectives.base import Objective
 from segre_dist.train import checkpoint
+from segre_dist.train.disk import Footprint, require_space
 from segre_dist.train.logs import METRICS_FILE
 from segre_dist.train.schedule import Schedule, total_steps
 
@@ -25,6 +26,12 @@ _RECORD, _CHECKPOINTS = "training.json", "checkpoints"
 
 def has_trained(folder: Path) -> bool:
     return (folder / _RECORD).exists() or checkpoint.latest(folder / _CHECKPOINTS) is not None
+
+
+def _changes(stored: dict[str, Any], wanted: dict[str, Any]) -> str:
+    """A setting that is newer than the stored run had its default there."""
+    defaults = {key: field.default for key, field in Config.settings() if key in wanted}
+    return differences(defaults | stored, wanted)
 
 
 @dataclass
@@ -39,6 +46,8 @@ class State:
     start: dict[str, Any] | None = None  # validation at step 0
     last_score: float | None = None
     stale_validations: int = 0  # in a row without a new best
+    unlogged: dict[str, float] | None = None  # the values of `step`, if a signal cut its validation short
+    loss_scale: float | None = None  # of float16
 
     @property
     def schedule(self) -> Schedule:
@@ -98,9 +107,17 @@ class Stage:
     def validation_subset(self) -> list[int]:
         return seeded_subset(len(self.validation or ()), self.config.validation.size, self.config.seed)
 
+    def check_disk(self) -> None:
+        """A new checkpoint is whole before the old one goes, so a run that saves twice needs room for two."""
+        size, state = Footprint.of(self.config, self.origin), self.stored_state()
+        saves_twice = self.steps > self.config.train.save_every or (state is not None and state.step > 0)
+        checkpoints = 0 if not self.steps else 2 if saves_twice else 1
+        require_space(self.folder, checkpoints * size.checkpoint + size.model, [self.checkpoints, self.model_folder])
+
     def is_over(self, state: State) -> bool:
         patience = self.config.validation.patience
-        return state.step >= self.steps or (patience is not None and state.stale_validations >= patience)
+        is_stale = patience is not None and state.stale_validations >= patience
+        return state.unlogged is None and (state.step >= self.steps or is_stale)
 
     def stored_state(self) -> State | None:
         """How far an earlier run in this folder came. One with other settings is refused."""
@@ -114,9 +131,9 @@ class Stage:
                 raise UserError(f"Training would replace {self.model_folder}. Choose another output_dir.")
             return None
         state = State(**max(stored, key=lambda fields: fields["step"]))
-        changed = differences(state.meaning, self._meaning)
+        changed = _changes(state.meaning, self._meaning)
         if not self.is_over(state):
-            changed = changed or differences(state.conditions, self._conditions)
+            changed = changed or _changes(state.conditions, self._conditions)
         if changed:
             raise UserError(f"{self.folder} holds another run: {changed}. Undo that, or choose another output_dir.")
         if not self.is_over(state) and state.step and not latest:
@@ -140,7 +157,7 @@ class Stage:
         sections = ["seed", "model.dropout", "objective.", "data.lowercase", "data.max_"]
         sections += [f"train.{key}" for key in ("batch_size", "lr", "warmup", "weight_decay", "max_grad_norm")]
         sections += ["model.revision_memory"] if self.objective.revises else []
-        sections += ["candidates."] if self.objective.uses_candidates else []
+        sections += ["candidates."] if self.config.objective.uses_candidates else []
         settings = {key: value for key, value in self.config.flat().items() if key.startswith(tuple(sections))}
         return settings | {
             "the first model's hash": self.origin.fingerprint,
@@ -156,4 +173,5 @@ class Stage:
             "decode.revisions": self.pretrained.extras.revisions,
             "the validation data's hash": self.validation.digest,
             "validation.size": len(self.validation_subset),
+            "validation.step_0_competes": self.config.validation.step_0_competes,
         }

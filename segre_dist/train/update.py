@@ -14,6 +14,9 @@ from segre_dist.model.pretrained import Pretrained
 from segre_dist.objectives.base import Objective
 from segre_dist.parallel.engine import Engine
 
+_SCALE_GROWTH_INTERVAL = 500  # updates between tries of a doubled loss scale
+_LEAST_SCALE = 2.0**-10
+
 
 @dataclass(frozen=True)
 class Updater:
@@ -25,6 +28,21 @@ class Updater:
 
     def update(self, step: int, ids: Sequence[str], requests: Sequence[Request], rate: float) -> dict[str, float]:
         """Every rank passes all requests of the update, and gets the same means and gradient norm."""
+        engine, is_scaled = self.engine, self.engine.dtype == torch.float16
+        if is_scaled and step % _SCALE_GROWTH_INTERVAL == 0:
+            engine.loss_scale *= 2
+        while True:
+            values = self._compute_gradient(step, ids, requests)
+            if (grad_norm := engine.step(rate)) is not None:
+                break
+            # An update that overflows is made again and not skipped, so float16 sees the same data at the same rate.
+            if not is_scaled or engine.loss_scale <= _LEAST_SCALE:
+                raise FloatingPointError(f"The gradient at step {step} is not finite, on documents {', '.join(ids)}.")
+            engine.loss_scale /= 2
+        self.objective.after_update(engine.read)
+        return values | {"grad_norm": grad_norm, "lr": rate} | ({"loss_scale": engine.loss_scale} if is_scaled else {})
+
+    def _compute_gradient(self, step: int, ids: Sequence[str], requests: Sequence[Request]) -> dict[str, float]:
         world = self.engine.world
         counts: Counter[str] = Counter()
         for request in requests:
@@ -53,11 +71,7 @@ class Updater:
             ]
             suspects = ", ".join(name for names in world.gather(own) for name in names)
             raise FloatingPointError(f"The loss at step {step} is not finite, on documents {suspects}.")
-        grad_norm = self.engine.step(rate)
-        if not math.isfinite(grad_norm):
-            raise FloatingPointError(f"The gradient at step {step} is not finite, on documents {', '.join(ids)}.")
-        self.objective.after_update(self.engine.read)
-        return {"loss": loss, **means, "grad_norm": grad_norm, "lr": rate, "documents_on_rank": sum(map(len, plan))}
+        return {"loss": loss, **means, "documents_on_rank": sum(map(len, plan))}
 
     def rehearse(self, requests: Sequence[Request]) -> None:
         """An update that changes nothing, on the heaviest micro-batch of `requests`. A run that cannot fit in memory

@@ -26,14 +26,15 @@ def summarize_corpus(
     revisions: int,
     world: World,
     label: str,
-) -> list[Summary]:
-    """Each document is decoded by one rank, and every rank gets all summaries in order."""
-    share, summaries = world.share(indices), []
+) -> dict[int, Summary]:
+    """Each document is decoded by one rank, and every rank gets all summaries. After a signal some are missing."""
+    share, own = world.share(indices), {}
+    summaries = zip(share, summarizer.stream(map(corpus.document, share), search, revisions), strict=True)
     with console.progress(label, len(share)) as advance:
-        for summary in summarizer.stream(map(corpus.document, share), search, revisions):
-            summaries.append(summary)
+        for index, summary in world.until_stopped(summaries):
+            own[index] = summary
             advance()
-    return world.merge(summaries)
+    return {index: summary for part in world.gather(own) for index, summary in part.items()}
 
 
 def validation_report(

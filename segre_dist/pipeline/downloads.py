@@ -1,0 +1,60 @@
+"""The models and data sets that a run needs: fetched on a login node, and looked for on an offline one."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import get_args
+
+from huggingface_hub import is_offline_mode, try_to_load_from_cache
+from huggingface_hub.errors import HFValidationError
+
+from segre_dist import console
+from segre_dist.config import Config, Split
+from segre_dist.data.sources import is_hub_name, open_source
+from segre_dist.errors import UserError
+from segre_dist.model.pretrained import Pretrained
+
+_WEIGHT_FILES = [
+    f"{name}{index}" for name in ("model.safetensors", "pytorch_model.bin") for index in ("", ".index.json")
+]
+
+
+def _splits(config: Config) -> list[tuple[str, Split, str | None]]:
+    locations = {split: getattr(config.data, split) for split in get_args(Split)}
+    return [(location, split, config.data.config) for split, location in locations.items() if location]
+
+
+def fetch(configs: Iterable[Config]) -> None:
+    """Opens everything as a job would, so the caches hold exactly what it will ask for."""
+    configs = list(configs)
+    for name in dict.fromkeys(config.model.name for config in configs):
+        Pretrained.open(name).load_weights()
+        console.say(f"At hand: {name}")
+    for split in dict.fromkeys(split for config in configs for split in _splits(config)):
+        console.say(f"At hand: {open_source(*split).name}")
+
+
+def _has_model(name: str) -> bool:
+    try:
+        return Path(name).expanduser().is_dir() or any(
+            isinstance(try_to_load_from_cache(name, file), str) for file in _WEIGHT_FILES
+        )
+    except HFValidationError:  # a mistyped path, which opening the model reports
+        return True
+
+
+def require_downloads(config: Config) -> None:
+    """Offline, names all that is missing at once, before any stage has spent time."""
+    if not is_offline_mode():
+        return
+    missing = [] if _has_model(config.model.name) else [config.model.name]
+    for location, split, subset in _splits(config):
+        if is_hub_name(location) and not Path(location).exists():
+            try:
+                open_source(location, split, subset)
+            except UserError:
+                missing.append(location)
+    if missing:
+        raise UserError(
+            f"This job is offline (HF_HUB_OFFLINE), and these are not at hand: {', '.join(dict.fromkeys(missing))}. "
+            "On a login node, run `segre fetch` with the same recipe and settings."
+        )

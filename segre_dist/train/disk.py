@@ -1,0 +1,54 @@
+"""How much disk a stage needs, and what to say when there is too little."""
+
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from safetensors import SafetensorError
+
+from segre_dist.config import Config
+from segre_dist.errors import UserError
+from segre_dist.model.pretrained import Pretrained
+from segre_dist.model.segre import SeGRe
+from segre_dist.model.weights import count_parameters
+from segre_dist.objectives import OBJECTIVES
+
+
+def size_in_words(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e8 else f"{size / 1e6:.1f} MB"
+
+
+class Footprint(NamedTuple):
+    """In bytes."""
+
+    model: int
+    checkpoint: int
+
+    @classmethod
+    def of(cls, config: Config, origin: Pretrained) -> Self:
+        objective = OBJECTIVES[config.objective.name]
+        model = 4 * count_parameters(SeGRe, origin.config, objective.revises)
+        return cls(model, 3 * model + 4 * objective.side_parameters(config.objective, origin))
+
+
+def require_space(folder: Path, needed: int, replaced: Iterable[Path]) -> None:
+    """What the `replaced` folders hold is part of `needed`, and is on the disk already."""
+    needed -= sum(path.stat().st_size for old in replaced for path in old.rglob("*") if path.is_file())
+    if needed > (free := shutil.disk_usage(folder).free):
+        raise UserError(
+            f"Training needs {size_in_words(needed)} more in {folder} for its checkpoints and its model, and "
+            f"{size_in_words(free)} is free. Make room, or choose an output_dir on another disk."
+        )
+
+
+@contextmanager
+def writing(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, SafetensorError) as error:
+        raise UserError(
+            f"Cannot write {folder}: {error}. What was saved before is whole. If the disk or your quota is full, make "
+            "room, and the same command resumes."
+        ) from None
