@@ -5,13 +5,16 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from segre_dist.cli import scoring
+from segre_dist import stopping
+from segre_dist.cli import cluster, scoring
+from segre_dist.errors import UserError
 
 if TYPE_CHECKING:
     from segre_dist.pipeline.run import Goal
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(scoring.app)
+app.add_typer(cluster.app)
 
 Recipe = Annotated[str, typer.Argument(help="A YAML file, or demo, custom, cnndm, xsum, paper_cnndm or paper_xsum.")]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as train.steps=100.")]
@@ -23,25 +26,38 @@ def _options(local_rank: Annotated[int, typer.Option("--local_rank", hidden=True
     # The `deepspeed` launcher passes --local_rank. The environment says the same.
 
 
-def _run_until(goal: "Goal", recipe: str, overrides: list[str] | None) -> None:
+def _run_until(goal: "Goal", recipe: str, overrides: list[str] | None, part: tuple[int, int] | None = None) -> None:
+    stopping.listen()
     from segre_dist.recipe import load_config
 
     config = load_config(recipe, overrides or ())
-    from segre_dist.pipeline.run import run
+    from segre_dist.pipeline.run import Part, run
 
-    run(config, goal)
+    run(config, goal, Part(*part) if part else None)
 
 
 @app.command()
-def run(recipe: Recipe, overrides: Overrides = None) -> None:
+def run(
+    recipe: Recipe,
+    overrides: Overrides = None,
+    mle_only: Annotated[bool, typer.Option("--mle-only", help="End after the MLE stage.")] = False,
+) -> None:
     """Make candidates, train, and score the test set. A finished stage is skipped."""
-    _run_until("test", recipe, overrides)
+    _run_until("mle" if mle_only else "test", recipe, overrides)
 
 
 @app.command()
-def candidates(recipe: Recipe, overrides: Overrides = None) -> None:
+def candidates(
+    recipe: Recipe,
+    overrides: Overrides = None,
+    part: Annotated[
+        tuple[int, int] | None, typer.Option(metavar="I N", help="Write only part I (from 0) of N, for an array job.")
+    ] = None,
+) -> None:
     """Write candidate summaries for the training data. A rerun goes on where it stopped."""
-    _run_until("candidates", recipe, overrides)
+    if part and not 0 <= part[0] < part[1]:
+        raise UserError(f"--part {part[0]} {part[1]}: I must be from 0 to N - 1.")
+    _run_until("candidates", recipe, overrides, part)
 
 
 @app.command()

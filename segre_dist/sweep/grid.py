@@ -1,0 +1,40 @@
+"""A sweep and its points."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote
+
+from segre_dist.config import Config
+
+
+@dataclass(frozen=True)
+class Point:
+    variant: str  # its name under `points`, or empty
+    values: dict[str, str]  # of the grid's keys
+    config: Config
+
+    @property
+    def label(self) -> str:
+        return label_of(self.variant, self.values)
+
+    @property
+    def folder(self) -> Path:
+        return self.config.folder
+
+
+@dataclass(frozen=True)
+class Sweep:
+    title: str
+    folder: Path
+    points: list[Point]
+    marks: dict[str, float]  # places on the plot's x axis
+    by_revision: bool  # whether the results have a row for each revision
+
+
+def label_of(variant: str, values: dict[str, str]) -> str:
+    return " ".join(filter(None, [variant, *(f"{key}={value}" for key, value in values.items())]))
+
+
+def point_folder(sweep_folder: Path, variant: str, values: dict[str, str]) -> Path:
+    name = quote(label_of(variant, values).replace(" ", "_"), safe="=+")
+    return sweep_folder / "points" / (name if name.strip(".") else name.replace(".", "%2E"))

@@ -1,0 +1,58 @@
+"""What a sweep consists of, and the disk that it needs."""
+
+from functools import cache
+
+from segre_dist import console
+from segre_dist.config import Config
+from segre_dist.data.pool import pool_bytes
+from segre_dist.data.sources import open_source
+from segre_dist.decode.settings import Search
+from segre_dist.errors import UserError
+from segre_dist.model.pretrained import Pretrained
+from segre_dist.sweep.folder import read_outcome
+from segre_dist.sweep.grid import Sweep
+from segre_dist.sweep.sharing import mle_name, pool_name, untrained_name
+from segre_dist.train.disk import Footprint, size_in_words
+
+_open_model = cache(Pretrained.open)
+
+
+def list_points(sweep: Sweep) -> None:
+    """One line for each point goes to standard output, and the totals to standard error."""
+    kept, passing, unknown = 0, [], set()
+    shared: dict[str, int] = {}
+    for index, point in enumerate(sweep.points):
+        config, disk = point.config, "disk unknown"
+        try:
+            size = Footprint.of(config, _open_model(config.model.name))
+            kept, disk = kept + size.model, f"{size_in_words(size.model + 2 * size.checkpoint)} while it trains"
+            passing.append(2 * size.checkpoint)
+            disk += f", {size_in_words(size.model)} after"
+            shared |= _shared_bytes(config)
+        except UserError as error:
+            unknown.add(str(error))
+        console.show(f"{index}  {point.label}  {read_outcome(point).status}  {disk}")
+    for reason in unknown:
+        console.warn(f"The totals leave out what cannot be opened here. {reason}")
+    kept += sum(shared.values())
+    console.say(
+        f"Disk in {sweep.folder}: {size_in_words(kept + sum(passing))} if all points train at once, "
+        f"{size_in_words(kept + max(passing, default=0))} one after another, and {size_in_words(kept)} at the end."
+    )
+
+
+def _shared_bytes(config: Config) -> dict[str, int]:
+    model = _open_model(config.model.name)
+    plain = Footprint.of(config.changed(objective={"name": "mle"}), model)
+    sizes = {untrained_name(config): plain.model}
+    if mle := mle_name(config):
+        sizes[mle] = plain.model + plain.checkpoint
+    if pool := pool_name(config):
+        documents = config.data.limit.train or _count_rows(config.data.train, config.data.config)
+        sizes[pool] = pool_bytes(documents * config.candidates.count, Search.of(model, config.decode).max_length)
+    return sizes
+
+
+@cache
+def _count_rows(location: str, subset: str | None) -> int:
+    return sum(1 for _ in open_source(location, "train", subset).rows())

@@ -1,0 +1,54 @@
+"""Runs one point of a sweep, on however many ranks the launcher started."""
+
+from contextlib import suppress
+
+from segre_dist import console
+from segre_dist.lock import Busy
+from segre_dist.parallel.join import join_world
+from segre_dist.parallel.launch import find_launch
+from segre_dist.parallel.world import World
+from segre_dist.pipeline.run import run_in
+from segre_dist.stopping import Stopped
+from segre_dist.sweep.folder import Outcome, has_scores, link_shared, untrained_folder, write_outcome, write_sweep
+from segre_dist.sweep.grid import Point, Sweep
+from segre_dist.train import checkpoint
+
+
+def run_point(sweep: Sweep, point: Point) -> None:
+    launch = find_launch()
+    if is_main := launch is None or launch.rank == 0:
+        write_sweep(sweep)
+    try:
+        with join_world(point.config.engine) as world:
+            console.say(f"Point {point.label}")
+            world.barrier()
+            run_in(world, point.config, "test")
+            _score_untrained(sweep, point, world)
+            if is_main:
+                checkpoint.remove(point.folder.glob("checkpoints/step-*"))  # the weights stay in model/
+                write_outcome(point, Outcome("finished"))
+    except (Stopped, Busy):
+        raise
+    except Exception as error:
+        if is_main:
+            with suppress(OSError):  # a full disk must not hide the error
+                write_outcome(point, Outcome("failed", str(error) or type(error).__name__))
+        raise
+
+
+def _score_untrained(sweep: Sweep, point: Point, world: World) -> None:
+    """A run of no steps. The first point to finish makes it for all that start from the same model."""
+    config = point.config.changed(
+        output_dir=str(untrained_folder(sweep, point)),
+        objective={"name": "mle"},
+        train={"steps": 0, "epochs": None},
+        validation={"step_0_competes": True},
+        decode={"revisions": None},
+    )
+    if not (config.data.test or config.data.validation) or world.agreed(has_scores(config)):
+        return
+    console.say("The untrained model")
+    if world.is_main:
+        link_shared(sweep, config)
+    with suppress(Busy):
+        run_in(world, config, "test")
