@@ -7,6 +7,7 @@ from segre_dist.metrics.evaluation import Prediction, evaluate
 from segre_dist.metrics.rouge import rouge
 from segre_dist.metrics.sentences import split_sentences
 from segre_dist.metrics.stemmer import stem
+from segre_dist.metrics.words import ascii_words, ptb_words, unicode_words
 from tiny import read_jsonl, write_jsonl
 
 METRICS = ["rouge1", "rouge2", "rougeLsum"]
@@ -18,6 +19,36 @@ def test_each_pair_equals_the_perl_script():
         references = row["reference"] if isinstance(row["reference"], list) else [row["reference"]]
         found = rouge(row["prediction"], references, split=False)
         assert found == pytest.approx([100 * row[metric] for metric in METRICS], abs=1e-6), row
+
+
+def test_raw_text_scores_as_it_does_after_the_tools_that_papers_use():
+    """The texts are model-written. tests/oracles/paper_rouge.py added the scores."""
+    for row in read_jsonl(FIXTURES / "paper_rouge.jsonl"):
+        found = evaluate([Prediction(row["prediction"], [row["reference"]])])
+        assert [found[metric] for metric in METRICS] == pytest.approx([100 * row[metric] for metric in METRICS]), row
+
+
+def test_prepared_text_is_not_tokenised_again():
+    prepared = "mr. lee ( 41 ) did n't pay -LRB- 1.5m -RRB- , he said ."
+    assert ptb_words(prepared) == ascii_words(prepared)
+    raw = [Prediction("It isn't (so).", ["it isn t so"])]
+    assert evaluate(raw, split=False)["rouge1"] == evaluate(raw, tokenizer="ascii")["rouge1"] == 100
+    assert evaluate(raw)["rouge1"] < 100
+
+
+def test_words_of_other_scripts():
+    assert unicode_words("नमस्ते, दुनिया। 東京は333m。 STRASSE Straße").split() == [
+        *("नमस्ते", "दुनिया", "東", "京", "は", "333m", "strasse", "strasse")
+    ]
+    assert unicode_words("cafe\u0301") == unicode_words("CAFÉ") == "café"
+
+
+def test_references_in_another_script_get_the_unicode_tokenizer():
+    same = evaluate([Prediction("नमस्ते दुनिया", ["नमस्ते दुनिया"])])
+    assert [same[metric] for metric in METRICS] == [100, 100, 100] and "tokens:unicode" in same["signature"]
+    # All 6 letters match, 4 of the 5 bigrams do, and each sentence is found whole.
+    swapped = evaluate([Prediction("下雨了。路封闭。", ["路封闭。下雨了。"])])
+    assert [swapped[key] for key in [*METRICS, "words"]] == pytest.approx([100, 80, 100, 6])
 
 
 def test_stems_of_the_script():

@@ -1,1 +1,1 @@
-"""Scores for finished text. Nothing here imports torch."""
+"""Scores for finished text. Only `bertscore` and `bartscore` import torch."""

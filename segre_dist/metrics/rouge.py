@@ -1,16 +1,13 @@
 """ROUGE-1, ROUGE-2 and summary-level ROUGE-L F1, equal to `ROUGE-1.5.5.pl -n 2 -m` with its exception table filled."""
 
-import re
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from itertools import chain, pairwise
-from statistics import fmean
 from typing import NamedTuple
 
-from segre_dist.metrics.sentences import split_sentences
+from segre_dist.metrics.sentences import sentences_of
 from segre_dist.metrics.stemmer import stem
+from segre_dist.metrics.words import WORDS, Tokenizer
 
-_WORD = re.compile("[A-Za-z0-9]+")
 Sentences = list[list[str]]
 
 
@@ -22,53 +19,55 @@ class Rouge(NamedTuple):
     rougeLsum: float
 
 
-class _Counts(NamedTuple):
-    hits: int
-    predicted: int
-    wanted: int
+def signature(split: bool, tokenizer: Tokenizer) -> str:
+    stemming = "none" if tokenizer == "unicode" else "porter+wordnet-2.0"
+    return f"rouge|stem:{stemming}|tokens:{tokenizer}|sentences:lines{',else-punkt' if split else ''}|average:mean"
 
 
-def signature(split: bool) -> str:
-    return f"rouge|stem:porter+wordnet-2.0|tokens:ascii|sentences:lines{',else-punkt' if split else ''}|average:mean"
+def has_words(text: str, tokenizer: Tokenizer = "unicode") -> bool:
+    """Whether ROUGE sees anything in it."""
+    return bool(WORDS[tokenizer](text).strip())
 
 
-def has_words(text: str) -> bool:
-    """Whether ROUGE sees anything in it. It knows only ASCII letters and digits."""
-    return bool(_WORD.search(text))
-
-
-def rouge(prediction: str, references: Sequence[str], split: bool = True) -> Rouge:
+def rouge(prediction: str, references: Sequence[str], split: bool = True, tokenizer: Tokenizer = "ascii") -> Rouge:
     """With several references, hits and totals are summed over them. A text without words scores 0.
 
     Each line is a sentence. With `split`, a text of one line is split into sentences, as papers do before the script.
     """
-    predicted = _words(prediction, split)
-    counts = [_counts(predicted, _words(reference, split)) for reference in references]
-    return Rouge(*(_f1(*map(sum, zip(*metric, strict=True))) for metric in zip(*counts, strict=True)))
-
-
-def mean_rouge(scores: Sequence[Rouge]) -> Rouge:
-    return Rouge(*map(fmean, zip(*scores, strict=True)))
-
-
-def _words(text: str, split: bool) -> Sentences:
-    lines = text.strip().split("\n")
-    sentences = split_sentences(lines[0]) if split and len(lines) == 1 else lines
-    return [[stem(word.lower()) for word in _WORD.findall(sentence)] for sentence in sentences]
-
-
-def _counts(prediction: Sentences, reference: Sentences) -> tuple[_Counts, _Counts, _Counts]:
-    predicted, wanted = list(chain(*prediction)), list(chain(*reference))
-    in_order = [word for sentence in reference for word in _union_lcs(sentence, prediction)]
-    return (
-        _clipped(predicted, wanted),
-        _clipped(list(pairwise(predicted)), list(pairwise(wanted))),
-        _Counts(_clipped(predicted, in_order).hits, len(predicted), len(wanted)),
+    sentences = _words(prediction, split, tokenizer)
+    words = list(chain(*sentences))
+    unigrams = bigrams = in_order = total = total_bigrams = 0
+    for reference in references:
+        wanted_sentences = _words(reference, split, tokenizer)
+        wanted = list(chain(*wanted_sentences))
+        unigrams += _hits(words, wanted)
+        bigrams += _hits(list(pairwise(words)), pairwise(wanted))
+        in_order += _hits([word for one in wanted_sentences for word in _union_lcs(one, sentences)], words)
+        total, total_bigrams = total + len(wanted), total_bigrams + max(len(wanted) - 1, 0)
+    return Rouge(
+        _f1(unigrams, len(words) * len(references), total),
+        _f1(bigrams, (len(words) - 1) * len(references), total_bigrams),
+        _f1(in_order, len(words) * len(references), total),
     )
 
 
-def _clipped(predicted: Sequence[object], wanted: Sequence[object]) -> _Counts:
-    return _Counts((Counter(predicted) & Counter(wanted)).total(), len(predicted), len(wanted))
+def _words(text: str, split: bool, tokenizer: Tokenizer) -> Sentences:
+    lines = WORDS[tokenizer](sentences_of(text, tokenizer) if split else text).split("\n")
+    return [line.split() if tokenizer == "unicode" else list(map(stem, line.split())) for line in lines]
+
+
+def _hits(items: Sequence[Hashable], others: Iterable[Hashable]) -> int:
+    """The size of their intersection as multisets. `Counter` takes several times as long on texts this short."""
+    unused = dict.fromkeys(items, 0)
+    if len(unused) == len(items):
+        return len(unused.keys() & others)
+    for item in items:
+        unused[item] += 1
+    hits = 0
+    for item in filter(unused.get, others):
+        unused[item] -= 1
+        hits += 1
+    return hits
 
 
 def _union_lcs(reference: list[str], prediction: Sentences) -> list[str]:
@@ -79,26 +78,34 @@ def _union_lcs(reference: list[str], prediction: Sentences) -> list[str]:
     places: dict[str, int] = {}
     for index, word in enumerate(reference):
         places[word] = places.get(word, 0) | 1 << index
-    everywhere, marked = (1 << len(reference)) - 1, 0
+    everywhere, marked = (1 << len(reference)) - 1, {}
     for sentence in prediction:
-        flat, columns = everywhere, []
-        for word in sentence:
-            equal = places.get(word, 0)
-            flat = (flat + (flat & equal) | flat & ~equal) & everywhere
-            columns.append((equal, flat))
+        flat, columns, after_equal = everywhere, [], False
+        for equal in map(places.get, sentence):
+            if equal:
+                flat = (flat + (flat & equal) | flat & ~equal) & everywhere
+                columns.append((equal, flat))
+                after_equal = True
+            elif after_equal:  # further words without a match would only repeat this column
+                columns.append((0, flat))
+                after_equal = False
         # Back from the end, with the script's ties: drop reference words while that loses nothing, up to an equal one.
         remaining = everywhere
         for equal, flat in reversed(columns):
             stops = (equal | ~flat) & remaining
             if not stops:
                 break
-            stop = 1 << stops.bit_length() - 1
-            marked |= stop & equal
-            remaining = stop - 1 if stop & equal else 2 * stop - 1
-    return [word for index, word in enumerate(reference) if marked >> index & 1]
+            index = stops.bit_length() - 1
+            if equal >> index & 1:
+                marked[index], remaining = reference[index], (1 << index) - 1
+            else:
+                remaining = (2 << index) - 1
+    return list(marked.values())
 
 
 def _f1(hits: int, predicted: int, wanted: int) -> float:
+    if not hits:
+        return 0.0
     # The script rounds both shares to 5 decimals before it combines them.
-    precision, recall = (round(hits / total, 5) if total else 0.0 for total in (predicted, wanted))
+    precision, recall = round(hits / predicted, 5), round(hits / wanted, 5)
     return 100 * round(precision * recall / (0.5 * precision + 0.5 * recall), 5) if precision and recall else 0.0

@@ -4,11 +4,15 @@ import re
 from functools import cache
 from typing import Any
 
+from segre_dist.metrics.words import Tokenizer
+
 _ABBREVIATIONS = (
     "mr mrs ms dr prof st mt jr sr gen col lt sgt capt cpl maj adm gov sen rep rev det insp supt inc corp ltd co bros "
     "no vs v etc e.g i.e al fig a.m p.m u.s u.k u.n d.c l.a jan feb aug sept sep oct nov dec ft approx"
 )
 _INNER_STOP = re.compile(r"[.!?]\S*\s+\S")
+# Chinese and Japanese, Indic, Arabic and Urdu, Armenian, Ethiopic, Burmese and Khmer ends of a sentence.
+_OTHER_STOP = re.compile("[\u3002\uff01\uff1f\u0964\u0965\u061f\u06d4\u0589\u1362\u104b\u17d4]")
 
 
 @cache
@@ -23,3 +27,12 @@ def _punkt() -> Any:
 def split_sentences(text: str) -> list[str]:
     """By an untrained Punkt that knows common abbreviations."""
     return _punkt().tokenize(text) if _INNER_STOP.search(text) else [text]
+
+
+def sentences_of(text: str, tokenizer: Tokenizer) -> str:
+    """The text with one sentence on each line. If it has line breaks already, those are its sentence breaks."""
+    text = text.strip()
+    if "\n" in text:
+        return text
+    lines = "\n".join(split_sentences(text))
+    return _OTHER_STOP.sub("\n", lines) if tokenizer == "unicode" else lines

@@ -48,7 +48,9 @@ def _is_short(word: str) -> bool:
 
 
 def _longest(word: str, suffixes: Collection[str]) -> str:
-    return max((suffix for suffix in suffixes if word.endswith(suffix)), key=len, default="")
+    if not word.endswith(tuple(suffixes)):
+        return ""
+    return max((suffix for suffix in suffixes if word.endswith(suffix)), key=len)
 
 
 def _replace(word: str, rules: Mapping[str, str], least: int) -> str:

@@ -61,8 +61,10 @@ class Plot:
 
     def _draw(self, axes: Axes) -> None:
         drawn: list[tuple[Artist, str]] = []
-        for one in self.series:
-            [line] = axes.plot(one.x, one.y, marker="o" if len(one.x) <= _MOST_MARKERS else "", markersize=4)
+        # Hollow markers of different shapes show a series also where another lies on top of it.
+        for one, marker in zip(self.series, cycle("os^Dv")):
+            marker = marker if len(one.x) <= _MOST_MARKERS else ""
+            [line] = axes.plot(one.x, one.y, marker=marker, markersize=5, markerfacecolor="none", linewidth=1.3)
             if one.low is not None and one.high is not None:
                 axes.vlines(one.x, one.low, one.high, color=line.get_color(), alpha=0.35, linewidth=4)
             drawn.append((line, one.label))

@@ -1,0 +1,26 @@
+"""The choices that change a score."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from segre_dist.metrics.words import Tokenizer
+
+BERTSCORE_MODEL = "FacebookAI/roberta-large"
+BARTSCORE_MODEL = "facebook/bart-large-cnn"
+
+
+@dataclass(frozen=True)
+class Settings:
+    split: bool = True  # a text of one line into sentences
+    tokenizer: Tokenizer | None = None  # ROUGE's; None chooses by the script of the references
+    join_lines: bool = False  # before BERTScore and BARTScore, for which a line break is a token
+    bertscore_model: str = BERTSCORE_MODEL
+    bertscore_layer: int | None = None
+    rescale: bool = False
+    bartscore_model: str = BARTSCORE_MODEL
+    model: str = "facebook/bart-large-cnn"  # any model with the vocabulary of the predictions' tokens
+
+
+def run_model(folder: Path) -> str | None:
+    """The model of the run in `folder`, if its vocabulary is there."""
+    return str(folder / "model") if (folder / "model" / "tokenizer.json").is_file() else None
