@@ -42,8 +42,8 @@ def test_the_table_has_a_row_for_each_revision_and_is_the_same_in_every_process(
     arguments = ["segre", "evaluate", predictions, "--metrics", "ROUGE, levenshtein", "--baseline", lines("b", TEXTS)]
     first, second = (command(*arguments).stdout for _ in range(2))
     rows = [line.split()[:4] for line in first.splitlines()]
-    assert first == second and ["revision", "1", "50.00", "±50.00"] in rows and "tokens:ptb" in first
-    assert ["revision", "1", "+0.00", "±0.00"] in rows and ["draft", "13.33"] in [row[:2] for row in rows]
+    assert first == second and ["revision", "1", "50.00", "+-50.00"] in rows and "tokens:ptb" in first
+    assert ["revision", "1", "+0.00", "+-0.00"] in rows and ["draft", "13.33"] in [row[:2] for row in rows]
 
 
 def test_json_and_the_file_hold_every_number(predictions, tmp_path):
@@ -91,8 +91,10 @@ def test_bad_input_is_named(predictions, lines, tmp_path):
     version = dict(text="a", tokens=[5], logprobs=[0.9])
     odd = write_jsonl(tmp_path / "odd.jsonl", [dict(prediction="a", reference="a", versions=[version])])
     for arguments, message in [
-        ([lines("long", [*TEXTS, "x"]), "--references", ref], "long has 4 lines, .* have 3 documents"),
-        ([lines("short", TEXTS[:2]), "--references", ref], "short has 2 lines, .* have 3 documents"),
+        ([lines("long", [*TEXTS, "x"]), "--references", ref], "long has 4 lines for 3 references"),
+        ([lines("short", TEXTS[:2]), "--references", ref], "short has 2 lines for 3 references"),
+        ([out, "--references", lines("cr", REFERENCES, between="\r")], "3 lines for 1 references.*LF"),
+        ([out, "--references", lines("none", [])], "none holds no references"),
         ([ref, "--references", out], "out:2: the reference is blank"),
         ([tmp_path / "latin", "--references", ref], "latin:3: the text is not UTF-8"),
         ([predictions, "--references", ref], "holds JSON Lines"),

@@ -111,6 +111,11 @@ def test_bare_predictions_and_an_empty_folder(tmp_path):
     assert [row["text"] for row in table(tmp_path, "cases_best")] == ["a c", "a b", "a b"]
 
 
+def test_a_folder_with_sweep_json_is_read_as_a_sweep(stored):
+    (stored / "sweep.json").write_text('{"version": 99}')
+    assert "sweep.json has format version 99" in command("segre", "report", stored, fails=True).stderr
+
+
 def test_a_diff_marks_whole_words():
     diff = Diff.of("The old mill shuts soon", "The mill closes soon now")
     assert diff == "The mill closes soon now"

@@ -120,6 +120,15 @@ def report(
     """Write report.html, one page of tables, plots and cases, and each table as CSV, Markdown and LaTeX."""
     from segre_dist import console
     from segre_dist.metrics.catalogue import parse_metrics
-    from segre_dist.report.run import write_run_report
 
-    console.show(f"Report: {write_run_report(folder, () if metrics is None else parse_metrics(metrics))}")
+    if (folder / "sweep.json").is_file():
+        if metrics is not None:
+            raise UserError(f"--metrics is for one run, such as a folder in {folder / 'points'}.")
+        from segre_dist.sweep.report import write_sweep_report
+
+        page = write_sweep_report(folder)
+    else:
+        from segre_dist.report.run import write_run_report
+
+        page = write_run_report(folder, () if metrics is None else parse_metrics(metrics))
+    console.show(f"Report: {page}")

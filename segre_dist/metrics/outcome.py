@@ -60,7 +60,7 @@ def show(scores: Scores, seed: int) -> None:
         if differences:
             _show_table("minus baseline", keys, differences)
     count = len(scores.predictions)
-    console.show(f"{count:,} document{'s' * (count != 1)}; ± is half the width of the 95% interval")
+    console.show(f"{count:,} document{'s' * (count != 1)}; +- is half the width of the 95% interval")
     for signature in [*scores.signatures.values(), bootstrap.signature(seed)]:
         console.show(signature)
 
@@ -75,7 +75,7 @@ def _show_table(title: str, keys: Sequence[str], rows: Mapping[str, Mapping[str,
     def cell(found: Estimate | Difference | None, digits: int) -> str:
         if found is None:
             return ""
-        spread = f"±{(found.high - found.low) / 2:.{digits}f}"
+        spread = f"+-{(found.high - found.low) / 2:.{digits}f}"
         if isinstance(found, Difference):
             return f"{found.value:+z.{digits}f} {spread}\np={found.p:.3f}"
         return f"{found.value:.{digits}f} {spread}"

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
+from unicodedata import normalize
 
 from segre_dist.data.jsonl import Row, read_rows
 from segre_dist.errors import UserError
@@ -97,5 +98,5 @@ def paired(predictions: Sequence[Prediction], others: Sequence[Prediction]) -> l
 
 
 def _letters(references: Sequence[str]) -> list[str]:
-    """Without what differs between two copies of a data set: case, spacing and order."""
-    return sorted("".join(reference.lower().split()) for reference in references)
+    """Without what differs between two copies of a data set: case, spacing, normal form and order."""
+    return sorted("".join(normalize("NFC", reference).lower().split()) for reference in references)

@@ -17,7 +17,9 @@ def read_text_files(predictions: Path, references: Sequence[Path], documents: Pa
     """A blank prediction is an empty summary. A line that is blank in every file is passed over."""
     paths = [predictions, *references, *([documents] if documents else [])]
     files = [_lines(path) for path in paths]
-    count = max(map(_filled, files[1:]))
+    count = max(map(_filled, files[1 : 1 + len(references)]))
+    if not count:
+        raise UserError(f"{references[0]} holds no references.")
     rows = []
     for number, line in enumerate(zip(*map(_exactly, files, [count] * len(files), paths), strict=True), 1):
         if not any(line):
@@ -29,8 +31,6 @@ def read_text_files(predictions: Path, references: Sequence[Path], documents: Pa
             raise UserError(f"{documents}:{number}: the document is blank.")
         document = line[-1] if documents else None
         rows.append(Prediction(_marked(line[0]), wanted, where=f"{predictions}:{number}", document=document))
-    if not rows:
-        raise UserError(f"{predictions} holds no predictions.")
     return rows
 
 
@@ -67,9 +67,10 @@ def _filled(lines: Sequence[str]) -> int:
 
 def _exactly(lines: Sequence[str], count: int, path: Path) -> Sequence[str]:
     if not _filled(lines) <= count <= len(lines):
-        blank = sum(not line for line in lines)
-        hint = f" Of its lines, {blank:,} are blank, and a blank line is an empty text." if blank else ""
-        raise UserError(f"{path} has {len(lines):,} lines, where the files beside it have {count:,} documents.{hint}")
+        raise UserError(
+            f"{path} has {len(lines):,} lines for {count:,} references. Each file needs one line for each document, "
+            "ended by LF or CRLF. A blank line counts as an empty text."
+        )
     return lines[:count]
 
 
