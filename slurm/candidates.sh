@@ -16,7 +16,7 @@
 #SBATCH --requeue
 #SBATCH --open-mode=append
 
-# SLURM runs a copy of this file, and knows where the original lies.
-script=$(squeue --noheader --jobs="${SLURM_JOB_ID:?submit this script with sbatch}" --format=%o | head -n 1)
-source "$(dirname "$(realpath "$script")")/job.sh" || exit
+# SLURM runs a copy of this file, and knows the path of the original, followed by its arguments.
+submitted=$(squeue --noheader --jobs="${SLURM_JOB_ID:?submit this script with sbatch}" --format=%o | head -n 1)
+source "$(dirname "$(realpath "${submitted/%.sh */.sh}")")/job.sh" || exit
 launch candidates "$@" --part "$SLURM_ARRAY_TASK_ID" $(( SLURM_ARRAY_TASK_MAX + 1 ))

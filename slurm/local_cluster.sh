@@ -50,15 +50,16 @@ PreemptMode=REQUEUE
 GresTypes=gpu
 # The nodes claim what the scripts ask for, whatever this machine has.
 SlurmdParameters=config_overrides
-NodeName=DEFAULT NodeHostname=$host NodeAddr=127.0.0.1 CPUs=16 RealMemory=70000 Gres=gpu:2
-NodeName=n1 Port=${ports[1]}
-NodeName=n2 Port=${ports[2]}
+NodeName=DEFAULT CPUs=16 RealMemory=70000 Gres=gpu:2
+NodeName=n1 NodeHostname=$host NodeAddr=127.0.0.1 Port=${ports[1]}
+NodeName=n2 NodeHostname=$host NodeAddr=127.0.0.1 Port=${ports[2]}
 PartitionName=normal Nodes=n[1-2] Default=YES GraceTime=20
 PartitionName=urgent Nodes=n[1-2] PriorityTier=2
 END
     echo "NodeName=n[1-2] Name=gpu File=/dev/null,/dev/zero Flags=no_gpu_env" >"$home/gres.conf"
 
     export SLURM_CONF="$home/slurm.conf"
+    trap 'tail "$(dirname "$SLURM_CONF")"/*.log >&2; stop' EXIT
     {
         munged --force --socket="$home/munge.socket" --key-file="$home/munge.key" --pid-file="$home/munged.pid" \
             --log-file="$home/munged.log" --seed-file="$home/munge.seed"
@@ -70,12 +71,13 @@ END
             # The node names do not resolve, and the daemons and all ranks share this machine's cores.
             echo "export SLURM_CONF=${SLURM_CONF@Q} MASTER_ADDR=127.0.0.1 GLOO_SOCKET_IFNAME=lo"
             echo "export SBATCH_GPUS_PER_NODE=1 CUDA_VISIBLE_DEVICES= DS_ACCELERATOR=cpu OMP_NUM_THREADS=1"
+            local extensions="${TORCH_EXTENSIONS_DIR:-$home/extensions}"  # so that jobs do not each compile DeepSpeed's
+            echo "export TORCH_EXTENSIONS_DIR=${extensions@Q}"
+            trap - EXIT
             return
         fi
         sleep 0.3
     done
-    tail "$home"/*.log >&2
-    stop
     exit 1
 }
 

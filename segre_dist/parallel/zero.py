@@ -1,6 +1,7 @@
 """DeepSpeed ZeRO. Ranks share out Adam's state (stage 1), also the gradients (2), and also the weights (3)."""
 
 import math
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +22,9 @@ from segre_dist.errors import UserError
 from segre_dist.model.segre import SeGRe
 from segre_dist.parallel.engine import MOMENTS, Engine, Slot
 from segre_dist.parallel.world import World
+
+# DeepSpeed calls collectives by names that torch is retiring, which would warn at every step.
+warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)
 
 
 def check_settings(settings: dict[str, Any], where: str) -> None:

@@ -1,0 +1,103 @@
+import csv
+import json
+
+import pytest
+
+from conftest import command
+from runs import kept, stored_files
+from segre_dist import UserError
+from segre_dist.sweep.definition import is_sweep, load_sweep
+from segre_dist.sweep.folder import read_sweep, write_sweep
+from segre_dist.sweep.local import conclude_sweep
+from segre_dist.sweep.point import run_point
+from segre_dist.sweep.sharing import mle_name, pool_name
+
+
+def table(folder):
+    return list(csv.DictReader((folder / "report" / "sweep.csv").read_text("utf-8-sig").splitlines()))
+
+
+@pytest.fixture
+def sweep(recipe, tmp_path):
+    def sweep(text, *overrides):
+        (tmp_path / "grid.yaml").write_text(f"base: {recipe.name}\n{text}")
+        return load_sweep(str(tmp_path / "grid.yaml"), [f"output_dir={tmp_path / 'out'}", *overrides])
+
+    return sweep
+
+
+@pytest.mark.parametrize("base", ["paper_cnndm", "paper_xsum"])
+def test_the_papers_sweeps(base):
+    widths, lambdas = (load_sweep(name, [f"base={base}"]) for name in ("beam_width", "lambda"))
+    configs = [point.config for point in widths.points]
+    assert [(one.candidates.count, one.decode.beams) for one in configs] == [(k, 16) for k in (4, 8, 16, 32, 64)]
+    assert len(set(map(pool_name, configs))) == 5 and widths.folder.name == f"{base}-beam_width"
+    configs = [point.config for point in lambdas.points]
+    assert [one.objective.er_weight for one in configs] == [0.1, 1, 10, 100, 200]
+    assert {(pool_name(one), one.objective.nll_weight, one.objective.nll_reduction) for one in configs} == {
+        (pool_name(widths.points[2].config), 1, "sum")
+    }
+    assert is_sweep("lambda") and not is_sweep(base)
+
+
+def test_points_share_exactly_what_is_the_same(sweep):
+    changes = {"same": "objective.scale: 2", "seed": "seed: 1", "pool": "candidates.count: 6"}
+    text = "points:\n  first:\n" + "".join(f"  {name}: {{{change}}}\n" for name, change in changes.items())
+    for overrides, pools, stages in [([], [0, 0, 0, 3], [0, 0, 0, 0]), (["mle.steps=1"], [0, 0, 2, 3], [0, 0, 2, 0])]:
+        for name_of, wanted in ((pool_name, pools), (mle_name, stages)):
+            names = [name_of(point.config) for point in sweep(text, *overrides).points]
+            assert [names.index(name) for name in names] == wanted
+
+
+def test_a_grid_times_named_points_survives_its_folder(sweep):
+    grid = sweep("points: {a/b: {seed: 1}, ..: {}}\ngrid: {train: {lr: [1e-3, 2]}, mle.steps: [0]}", "train.lr=3,4")
+    assert [(point.label, point.config.train.lr) for point in grid.points][1] == ("a/b train.lr=4 mle.steps=0", 4)
+    assert {point.folder.resolve().parent for point in grid.points} == {grid.folder / "points"}
+    write_sweep(grid)
+    assert read_sweep(grid.folder) == grid
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("grid: {seed: 1}", r"grid\.yaml:2: in a grid, seed takes a list"),
+        ("grid:\n  sed: [1]", r"grid\.yaml:3: unknown setting sed"),
+        ("grid: {train.lr: [1, -1]}", r"grid\.yaml:2: train\.lr=-1 is not valid"),
+        ("grid: {seed: [1, 1]}", "seed=1 twice"),
+        ("gird: {seed: [1]}", "Did you mean grid"),
+        ("title: x", "needs a `grid`"),
+        (f"grid: {{seed: {list(range(100))}, train.steps: {list(range(100))}}}", "10,000 points"),
+    ],
+)
+def test_mistakes_in_a_sweep(sweep, text, message):
+    with pytest.raises(UserError, match=message):
+        sweep(text)
+
+
+def test_points_share_their_stages_and_show_a_trained_step(sweep, data):
+    settings = ["mle.steps=2", f"data.validation={data}", f"data.test={data}", "decode.revisions=1"]
+    grid = sweep("grid: {objective.er_weight: [1, 100]}", *settings)
+    run_point(grid, grid.points[0])
+    shared = {path: path.stat().st_mtime_ns for path in stored_files(grid.folder / "shared")}
+    run_point(grid, grid.points[1])
+    assert {path: path.stat().st_mtime_ns for path in stored_files(grid.folder / "shared")} == shared
+    conclude_sweep(grid)
+    assert not list(grid.folder.rglob("step-*"))
+    *trained, untrained = table(grid.folder)
+    assert (untrained["point"], untrained["step"]) == ("MLE only", "0")
+    for point, row in zip(grid.points, trained, strict=True):
+        assert int(row["step"]) == kept(point.folder)["step"] > 0
+        assert row["ROUGE-1"] == f"{json.loads((point.folder / 'scores.json').read_text())['rouge1']:.2f}"
+
+
+def test_the_command_lists_runs_and_repeats_only_what_failed(sweep, data, tmp_path):
+    grid = sweep(f"settings: {{data.test: {data}}}\ngrid: {{data.train: [{data}, late.jsonl]}}")
+    call = ["segre", "sweep", "grid.yaml", "output_dir=out"]
+    listed = command(*call, "--list", cwd=tmp_path)
+    assert [line.split()[0] for line in listed.stdout.splitlines()] == ["0", "1"] and "MB at the end" in listed.stderr
+    assert "1 of 2 points have no result" in command(*call, cwd=tmp_path, fails=True).stderr
+    assert [row["status"] for row in table(grid.folder)] == ["finished", "failed", "finished"]
+    assert "no file or folder late.jsonl" in (grid.folder / "report.html").read_text()
+    (tmp_path / "late.jsonl").write_bytes((data / "test.jsonl").read_bytes())
+    assert command(*call, cwd=tmp_path).stderr.count("Point ") == 1
+    assert [row["status"] for row in table(grid.folder)] == ["finished"] * 3
