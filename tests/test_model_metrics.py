@@ -1,19 +1,21 @@
 """BERTScore against stored output of `bert_score`, and BARTScore against the loss of a stock BART."""
 
 import json
+import sys
 
 import numpy as np
 import pytest
 import torch
 from transformers import AutoTokenizer, BartForConditionalGeneration
 
-from conftest import FIXTURES
+from conftest import FIXTURES, ROOT, command
 from segre_dist.errors import UserError
 from segre_dist.metrics.bartscore import BartScore
 from segre_dist.metrics.bertscore import BertScore
 from segre_dist.metrics.predictions import Prediction
 from segre_dist.metrics.scores import score
 from segre_dist.metrics.settings import Settings
+from tiny import write_jsonl
 from tiny_encoders import PAIRS, save_encoder
 
 STORED = json.loads((FIXTURES / "bert_score.json").read_text())  # by tests/oracles/bert_scores.py
@@ -52,7 +54,7 @@ def test_bartscore_equals_the_stock_loss(bart):
     assert found == pytest.approx(stock_bartscores(bart, BART_PAIRS), abs=1e-4)
 
 
-def test_several_references_empty_texts_and_long_ones(roberta, bart):
+def test_several_references_empty_texts_and_long_ones(roberta, bart, capsys):
     settings = Settings(bertscore_model=roberta, bertscore_layer=2, bartscore_model=str(bart))
     rows = [Prediction("a cat", ["a", "a cat sat"]), Prediction("", ["a"]), Prediction("ab " * 99, ["a\nb"])]
     found = score(rows, ["bertscore", "bartscore"], settings)
@@ -62,6 +64,7 @@ def test_several_references_empty_texts_and_long_ones(roberta, bart):
     assert [each[f"bertscore{part}"][0] for part in ("_precision", "_recall", "")] == pytest.approx(best)
     assert each["bartscore"][0] == pytest.approx(np.mean(stock_bartscores(bart, pairs)), abs=1e-4)
     assert each["bertscore"][1] == 0 and found.final["bertscore"].value == pytest.approx(each["bertscore"].sum() / 3)
+    assert "1 of the 3 texts are empty" in capsys.readouterr().err
     assert found.counts == {"bertscore_truncated": 1, "bartscore_truncated": 1}
     assert str(bart) in found.signatures["bartscore"] and "higher:better" in found.signatures["bartscore"]
 
@@ -98,3 +101,12 @@ def test_roberta_large_equals_bert_score_and_keeps_its_leading_space():
 def test_bart_large_cnn_equals_its_stock_loss():
     pairs = [pair for pair in BART_PAIRS if len(pair[0]) < 100]
     assert BartScore().score(pairs) == pytest.approx(stock_bartscores(Settings.bartscore_model, pairs), abs=1e-4)
+
+
+@pytest.mark.slow
+def test_the_benchmark_compares_equal_scores(bart, tmp_path):
+    pairs = write_jsonl(tmp_path / "pairs.jsonl", [dict(prediction=a, reference=b) for a, b in BART_PAIRS])
+    options = ["--pairs", pairs, "--work", "bartscore", "--bartscore-model", bart]
+    lines = command(sys.executable, "-m", "benchmarks.metrics", *options, cwd=ROOT).stdout.splitlines()
+    gaps = [float(line.split()[-1]) for line in lines if line.startswith("bartscore")]
+    assert len(gaps) == 2 and max(gaps) < 1e-4

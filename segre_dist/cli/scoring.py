@@ -114,7 +114,7 @@ def evaluate(
 def report(
     folder: Annotated[Path, typer.Argument(exists=True, file_okay=False, help="The folder of a run or a sweep.")],
     metrics: Annotated[
-        str | None, typer.Option(help="For a run: also score with bertscore, bartscore or both, which load a model.")
+        str | None, typer.Option(help="For a run, what is slow: bertscore, bartscore, and ece on every document.")
     ] = None,
 ) -> None:
     """Write report.html, one page of tables, plots and cases, and each table as CSV, Markdown and LaTeX."""

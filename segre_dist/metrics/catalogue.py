@@ -132,6 +132,10 @@ def _by_model(name: str, scorer: Any, outputs: Sequence[Output], settings: Setti
     values = np.array([getattr(np, combine)([found[pair] for pair in pairs_of(one)], axis=0) for one in outputs])
     if cut := sum(map(scorer.is_cut, {text for pair in pairs for text in pair})):
         console.warn(f"{cut:,} texts are longer than the model of {name} can read, and were cut.")
+    if blank := sum(not all(text.strip() for text in (one.text, *one.of.references)) for one in outputs):
+        console.warn(
+            f"{blank:,} of the {len(outputs):,} texts are empty or have an empty reference. {name} counts them."
+        )
     signature = f"{scorer.signature}|references:{combine}|lines:{'joined' if settings.join_lines else 'kept'}"
     return Scored(signature, _means(values), {f"{name}_truncated": cut})
 

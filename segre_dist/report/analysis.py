@@ -70,12 +70,12 @@ def score_section(scores: Scores, estimates: Estimates) -> Section:
     return Section("Test scores", items)
 
 
-def calibration_section(predictions: Sequence[Prediction], model: str | None) -> Section:
-    """`model` is a folder with the vocabulary that the predictions were written in."""
+def calibration_section(predictions: Sequence[Prediction], model: str | None, whole: bool) -> Section:
+    """`model` is a folder with the vocabulary of the predictions. Unless `whole`, a sample is used."""
     title = "Calibration"
     if model is None:
         return Section(title, ["Calibration is left out, because the folder has no model/tokenizer.json."])
-    chosen = np.random.default_rng(0).permutation(len(predictions))[:_CALIBRATED]
+    chosen = np.random.default_rng(0).permutation(len(predictions))[: None if whole else _CALIBRATED]
     try:
         scores = score([predictions[index] for index in sorted(chosen)], ["ece"], Settings(model=model))
     except UserError as error:

@@ -27,7 +27,10 @@ _RECORD_VERSION = 1
 
 
 def write_run_report(folder: Path, metrics: Collection[str] = ()) -> Path:
-    """Writes report.html and report/, and returns the page's path. `metrics` can add bertscore and bartscore."""
+    """Writes report.html and report/, and returns the page's path.
+
+    `metrics` can add what is slow: bertscore, bartscore, and ece on every document.
+    """
     if not any((folder / name).is_file() for name in (_PREDICTIONS, _LOG, f"mle/{_LOG}")):
         raise UserError(f"{folder} has nothing to report yet: it holds neither {_PREDICTIONS} nor {_LOG}.")
     training = [
@@ -42,7 +45,7 @@ def write_run_report(folder: Path, metrics: Collection[str] = ()) -> Path:
         sections = [
             score_section(scores, estimates),
             *training,
-            calibration_section(scores.predictions, run_model(folder)),
+            calibration_section(scores.predictions, run_model(folder), whole="ece" in metrics),
             ngram_section(scores, estimates),
             case_section(scores),
         ]

@@ -95,17 +95,18 @@ class Table:
 
         return "\n".join(
             [
-                r"% Needs \usepackage{booktabs}.",
+                r"% Needs \usepackage{booktabs,graphicx}.",
                 r"\begin{table}",
                 r"\centering",
                 rf"\caption{{{_latex(self.caption)}}}",
+                r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",  # shrinks a wide table
                 rf"\begin{{tabular}}{{{''.join(map(alignment, self.columns, self.numeric))}}}",
                 r"\toprule",
                 line(self.header),
                 r"\midrule",
                 *map(line, self.rows),
                 r"\bottomrule",
-                r"\end{tabular}",
+                r"\end{tabular}}",
                 r"\end{table}",
                 "",
             ]
