@@ -4,6 +4,7 @@ the package."""
 import copy
 
 import torch
+from rapidfuzz.distance import Levenshtein
 from transformers.models.bart.modeling_bart import BartDecoderLayer
 
 SPECIAL = {0, 1, 2, 3}
@@ -73,6 +74,13 @@ def lexical_reward(kind, candidate, draft, reference):
     return f1(candidate) - f1(draft)
 
 
+def edit_reward(candidate, draft, reference):
+    def distance(text):  # Eq. 15
+        return Levenshtein.normalized_distance(words(text), words(reference))
+
+    return distance(draft) - distance(candidate)
+
+
 @torch.no_grad()
 def semantic_reward(momentum, source, candidate, draft, reference):
     def quality(text):  # Eq. 5 as Eq. 13
@@ -94,7 +102,8 @@ def literal_loss(model, momentum, documents, config, revision_memory):
             scores.append(config.scale * sum(logp[t, candidate[t]] for t in free) / len(free) ** config.alpha)
             semantic = semantic_reward(momentum, source, candidate, previous, reference)
             lexical = lexical_reward(config.lexical_reward, candidate, previous, reference)
-            rewards.append(config.semantic_share * semantic + (1 - config.semantic_share) * lexical)  # Eq. 8
+            mixed = config.semantic_share * semantic + (1 - config.semantic_share) * lexical  # Eq. 8
+            rewards.append(mixed + config.edit_weight * edit_reward(candidate, previous, reference))
         total = sum(score.exp() for score in scores)
         expected -= sum(
             reward * score.exp() / total for reward, score in zip(rewards, scores, strict=True)

@@ -1,16 +1,29 @@
-from collections import Counter
-
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
+from transformers import BartConfig
 
-from segre_kernels.attention import Segments, ancestry_attention, packed_attention, shared_attention
+from conftest import CPU
+from oracles.kernels import counts_by_counter, distances_by_rapidfuzz
+from segre_dist.model.layers import describe_kernels
+from segre_kernels.attention import (
+    Segments,
+    ancestry_attention,
+    packed_attention,
+    shared_attention,
+    torch_flash_attention,
+)
+from segre_kernels.backend import references, why_not_triton
 from segre_kernels.linear import linear, prepack, product
 from segre_kernels.logprobs import token_logprobs, token_logprobs_reference
-from segre_kernels.overlap import token_overlap
+from segre_kernels.norm import add_norm_compiled
+from segre_kernels.overlap import Texts, edit_distance, overlap
 
 
 def leaves(*shapes):
@@ -87,19 +100,81 @@ def test_packed_attention_equals_a_block_diagonal_mask(lengths, causal):
     )
 
 
-@given(st.lists(st.lists(st.integers(0, 7), max_size=12), min_size=1, max_size=6), st.data())
-def test_overlap_equals_counters_and_sets(texts, data):
+def test_causal_segments_must_be_square():
+    with pytest.raises(ValueError, match="as many queries as keys"):
+        Segments([2, 3], [3, 2], causal=True)
+
+
+@pytest.mark.parametrize("dropout", [0.0, 0.1])
+def test_torchs_flash_operator_gets_its_arguments_by_the_right_names(dropout):
+    """Tensors without values reach the operator and its derivative, which only a GPU can compute."""
+    calls = {}
+
+    class Record(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, arguments=(), options=None):
+            names = [argument.name for argument in operator._schema.arguments]
+            calls[operator._schema.name] = dict(zip(names, arguments, strict=False))
+            return operator(*arguments, **options or {})
+
+    q, k, v = (torch.empty(n, 2, 8, device="meta", dtype=torch.bfloat16, requires_grad=True) for n in (7, 11, 11))
+    segments = Segments([3, 4], [9, 2])
+    with Record():
+        torch_flash_attention(q, k, v, segments, dropout).sum().backward()
+    assert [x.grad.shape for x in (q, k, v)] == [x.shape for x in (q, k, v)]
+    for name in ("aten::_flash_attention_forward", "aten::_flash_attention_backward"):
+        found = calls[name]
+        assert [found[key] for key in ("max_q", "max_k", "dropout_p", "is_causal")] == [4, 9, dropout, False]
+        assert found["cum_seq_q"].dtype == found["cum_seq_k"].dtype == torch.int32
+    assert [x.tolist() for x in segments.bounds(CPU)[:2]] == [[0, 3, 7], [0, 9, 11]]
+
+
+@pytest.mark.parametrize(
+    ("card", "dtype", "width", "wanted"),
+    [
+        ((7, 5), torch.float16, 1024, "SDPA (this card is sm_75, older than sm_80); other kernels: reference (this"),
+        ((8, 6), torch.float32, 1024, "SDPA (FlashAttention needs bfloat16 or float16)"),
+        ((9, 0), torch.bfloat16, 64, "SDPA (FlashAttention is not used for heads of width 4)"),
+    ],
+)
+def test_a_slower_path_says_why(monkeypatch, card, dtype, width, wanted):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: card)
+    assert wanted in describe_kernels(BartConfig(d_model=width), torch.device("cuda", 100 + card[0]), dtype)
+
+
+def test_the_switch_for_references(monkeypatch):
+    monkeypatch.setenv("SEGRE_KERNELS", "auto")
+    with references():
+        assert why_not_triton(torch.device("cuda")) == "SEGRE_KERNELS=reference"
+    assert why_not_triton(CPU) == "no GPU"
+    monkeypatch.setenv("SEGRE_KERNELS", "refrence")
+    with pytest.raises(ValueError, match="must be auto or reference"):
+        why_not_triton(CPU)
+
+
+@pytest.mark.slow
+def test_the_norm_compiles_once_for_all_batch_shapes():
+    """With Inductor's CPU back end, and under activation checkpointing, which must draw the same dropout twice."""
+    weight, bias = (torch.nn.Parameter(x) for x in leaves((64,), (64,)))
+    for rows in (48, 301, 64, 7):
+        x, update = leaves((rows, 64), (rows, 64))
+        with torch.compiler.set_stance("default" if rows == 48 else "fail_on_recompile"):
+            out = checkpoint(add_norm_compiled, x * 1, update * 1, weight, bias, 1e-5, 0.25, use_reentrant=False)
+            direction = torch.randn_like(out)
+            found = torch.autograd.grad(out, [x, update, weight, bias], direction)
+        kept = found[1] != 0
+        assert kept.float().mean().item() == pytest.approx(0.75, abs=0.07)
+        wanted = F.layer_norm(x + update * kept / 0.75, [64], weight, bias)
+        gradients = torch.autograd.grad(wanted, [x, update, weight, bias], direction)
+        assert_close([out, *found], [wanted, *gradients], atol=1e-4, rtol=1e-4)
+
+
+@given(st.lists(st.lists(st.integers(0, 7), max_size=12), min_size=1, max_size=6), st.integers(1, 4), st.data())
+def test_overlap_and_distance_equal_counters_and_rapidfuzz(texts, order, data):
     indices = st.lists(st.integers(-1, len(texts) - 1), min_size=len(texts), max_size=len(texts))
-    references, drafts = data.draw(indices), data.draw(indices)
-    tokens = torch.tensor([token for text in texts for token in text], dtype=torch.long)
-    owners = torch.tensor([index for index, text in enumerate(texts) for _ in text], dtype=torch.long)
-    found = token_overlap(tokens, owners, torch.tensor(references), torch.tensor(drafts), torch.arange(8) >= 2)
-    counts = [Counter(token for token in text if token >= 2) for text in [*texts, []]]
-    wanted = [
-        (own.total(), len(own), (own & counts[r]).total(), len((set(own) - set(counts[d])) & set(counts[r])))
-        for own, r, d in zip(counts, references, drafts, strict=False)
-    ]
-    assert_close(torch.stack(found, 1), torch.tensor(wanted))
+    others = [data.draw(indices), data.draw(indices)]
+    packed, others_2T = Texts.of([np.array(text, np.int32) for text in texts], CPU), torch.tensor(others)
+    assert torch.stack(overlap(packed, *others_2T, order), 1).tolist() == counts_by_counter(texts, *others, order)
+    assert edit_distance(packed, others_2T).tolist() == distances_by_rapidfuzz(texts, others)
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 2e-2)])

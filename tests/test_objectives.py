@@ -80,6 +80,7 @@ def awkward_documents():
         (PAPER | dict(nll_weight=0, er_weight=100, semantic_share=0.2), "source+draft", 1),
         (dict(label_smoothing=0.1, semantic_share=0, alpha=0.6, nll_weight=1), "draft", 120),
         (dict(momentum=0.9, semantic_share=1), "draft", 120),
+        (dict(edit_weight=1.5), "source+draft", 120),
     ],
 )
 def test_three_updates_equal_the_literal_equations(bart, settings, memory, budget):
@@ -139,6 +140,19 @@ def test_rewards_worked_by_hand(bart):
     for kind, wanted in {"rouge1": [1 / 2 - 1 / 3, 1 / 2], "new_tokens": [1 / 3, 2 / 3]}.items():
         updater, _ = make_updater(bart, ObjectiveConfig(lexical_reward=kind))
         assert [update(updater, [one])["reward_lexical"] for one in (revising, drafting)] == pytest.approx(wanted)
+
+
+def test_edit_distances_worked_by_hand(bart):
+    """From a b b e it is 3 edits to the reference a a b c d and 3 to the draft e e, which is 5 from the reference."""
+    reference, draft, candidate = text(10, 10, 11, 12, 13), text(14, 14), text(10, 11, 11, 14)
+    revising = Request(random_sources(1)[0], [reference], draft.tokens, [reference, candidate])
+    drafting = Request(revising.source, revising.revised, draft.tokens, revising.drafted)
+    updater, _ = make_updater(bart, ObjectiveConfig(edit_weight=2))
+    names = ["distance_to_reference", "distance_to_draft", "reward_edit"]
+    # A document on the drafting path has no draft, and does not count in the distance to one.
+    for requests, to_draft in [([revising], 3 / 4), ([drafting], 0), ([revising, drafting], 3 / 4)]:
+        assert list(map(update(updater, requests).get, names)) == pytest.approx([3 / 5, to_draft, 2 / 5])
+    assert "reward_edit" not in update(make_updater(bart, ObjectiveConfig())[0], [revising])
 
 
 def test_equal_rewards_give_no_gradient(bart):

@@ -1,14 +1,19 @@
 """Attention without padding: over packed batches for training, and over caches for search."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, cached_property, partial
+from importlib.util import find_spec
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from segre_kernels.backend import offsets, why_not_fused
+
 _CACHED_SCORES = 1 << 20
+_FLASH_HEAD_WIDTHS = range(8, 129, 8)  # those with a backward pass on every card
 
 
 @dataclass(frozen=True)
@@ -18,6 +23,22 @@ class Segments:
     queries: Sequence[int]
     keys: Sequence[int]
     causal: bool = False
+
+    def __post_init__(self) -> None:
+        # Otherwise SDPA would align the mask with the first key, and FlashAttention with the last.
+        if self.causal and list(self.queries) != list(self.keys):
+            raise ValueError("Causal segments need as many queries as keys.")
+
+    @cached_property
+    def _bounds(self) -> dict[torch.device, tuple[Tensor, Tensor, int, int]]:
+        return {}
+
+    def bounds(self, device: torch.device) -> tuple[Tensor, Tensor, int, int]:
+        """The offsets of queries and keys and the longest run of each. All layers share one copy on the device."""
+        if device not in self._bounds:
+            queries, keys = self.queries, self.keys
+            self._bounds[device] = (offsets(queries, device), offsets(keys, device), max(queries), max(keys))
+        return self._bounds[device]
 
 
 def _attend(q_BHNE: Tensor, k_BHME: Tensor, v_BHME: Tensor, seen_B1NM: Tensor | None = None) -> Tensor:
@@ -42,7 +63,9 @@ def _joined(outputs: Sequence[Tensor]) -> Tensor:
     return torch.cat([output_1HNE.squeeze(0).transpose(0, 1) for output_1HNE in outputs])
 
 
-def packed_attention(q_NHE: Tensor, k_MHE: Tensor, v_MHE: Tensor, segments: Segments, dropout: float = 0.0) -> Tensor:
+def packed_attention_reference(
+    q_NHE: Tensor, k_MHE: Tensor, v_MHE: Tensor, segments: Segments, dropout: float = 0.0
+) -> Tensor:
     def runs(x: Tensor, lengths: Sequence[int]) -> list[Tensor]:
         # The gradient of `split` is one concatenation. Each slice's would be a zeroed copy of the whole batch.
         return [run.transpose(0, 1)[None] for run in x.split(list(lengths))]
@@ -50,6 +73,53 @@ def packed_attention(q_NHE: Tensor, k_MHE: Tensor, v_MHE: Tensor, segments: Segm
     triples = zip(runs(q_NHE, segments.queries), runs(k_MHE, segments.keys), runs(v_MHE, segments.keys), strict=True)
     general = partial(F.scaled_dot_product_attention, dropout_p=dropout, is_causal=segments.causal)
     return _joined([general(*qkv) if dropout or segments.causal else _attend(*qkv) for qkv in triples])
+
+
+def torch_flash_attention(q_NHE: Tensor, k_MHE: Tensor, v_MHE: Tensor, segments: Segments, dropout: float) -> Tensor:
+    """The operator behind `varlen_attn` and behind SDPA on nested tensors. `varlen_attn` itself has no dropout."""
+    bounds = segments.bounds(q_NHE.device)
+    return torch.ops.aten._flash_attention_forward(q_NHE, k_MHE, v_MHE, *bounds, dropout, segments.causal, False)[0]
+
+
+class Implementation(NamedTuple):
+    name: str
+    attend: Callable[[Tensor, Tensor, Tensor, Segments, float], Tensor]
+
+
+@cache
+def _flash() -> Implementation:
+    note = ""
+    if find_spec("flash_attn"):
+        try:
+            from flash_attn import flash_attn_varlen_func
+        except (ImportError, OSError) as error:  # as after an upgrade of torch, which it is compiled against
+            note = f" (flash-attn is installed but does not load: {error})"
+        else:
+            return Implementation(
+                "flash-attn",
+                lambda q, k, v, segments, dropout: flash_attn_varlen_func(
+                    q, k, v, *segments.bounds(q.device), dropout_p=dropout, causal=segments.causal
+                ),
+            )
+    if torch.backends.cuda.is_flash_attention_available():
+        return Implementation(f"torch's FlashAttention{note}", torch_flash_attention)
+    return Implementation(f"SDPA (this torch has no FlashAttention){note}", packed_attention_reference)
+
+
+def implementation(device: torch.device, dtype: torch.dtype, head_width: int) -> Implementation:
+    """What `packed_attention` runs. Each one honours dropout and the causal mask."""
+    if device.type != "cuda":
+        return Implementation("SDPA", packed_attention_reference)
+    obstacle = why_not_fused(device)
+    if dtype not in (torch.bfloat16, torch.float16):
+        obstacle = obstacle or "FlashAttention needs bfloat16 or float16"
+    if head_width not in _FLASH_HEAD_WIDTHS:
+        obstacle = obstacle or f"FlashAttention is not used for heads of width {head_width}"
+    return Implementation(f"SDPA ({obstacle})", packed_attention_reference) if obstacle else _flash()
+
+
+def packed_attention(q_NHE: Tensor, k_MHE: Tensor, v_MHE: Tensor, segments: Segments, dropout: float = 0.0) -> Tensor:
+    return implementation(q_NHE.device, q_NHE.dtype, q_NHE.shape[2]).attend(q_NHE, k_MHE, v_MHE, segments, dropout)
 
 
 def shared_attention(q_NHE: Tensor, queries: Sequence[int], blocks: Sequence[Tensor]) -> Tensor:

@@ -1,25 +1,90 @@
-"""Exact token overlap between packed texts, computed on their device."""
+"""Exact edit distances and n-gram overlap between packed texts, computed on their device.
 
-from typing import NamedTuple
+Texts are named by their index, and -1 is the empty text.
+"""
 
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
 import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor
+
+from segre_kernels.backend import offsets, upload, uses_triton
+
+
+class Texts(NamedTuple):
+    tokens_N: Tensor  # none is negative
+    offsets_T: Tensor  # one more than there are texts
+    longest: int
+
+    @classmethod
+    def of(cls, texts: Sequence[NDArray[Any]], device: torch.device) -> Self:
+        lengths = [len(text) for text in texts]
+        return cls(upload(np.concatenate(texts, dtype=np.int32), device), offsets(lengths, device), max(lengths))
+
+    def lengths(self) -> Tensor:
+        """Of each text, and then of the empty one."""
+        return F.pad(self.offsets_T.diff(), (0, 1)).long()
+
+    def padded(self, width: int) -> Tensor:
+        """A row for each text and then the empty one, filled up with -1."""
+        column_L = torch.arange(width, device=self.tokens_N.device)
+        index_TL = torch.where(column_L < self.lengths()[:, None], self.offsets_T[:, None] + column_L, -1)
+        return F.pad(self.tokens_N, (0, 1), value=-1)[index_TL]
 
 
 class Overlap(NamedTuple):
     """Integer counts for each text."""
 
-    length_T: Tensor  # its tokens
-    distinct_T: Tensor  # its distinct tokens
-    hits_T: Tensor  # its tokens that the reference has, each counted at most as often as it stands there
-    new_T: Tensor  # its distinct tokens that the reference has and the draft lacks
+    length_T: Tensor  # its n-grams
+    distinct_T: Tensor  # its distinct n-grams
+    hits_T: Tensor  # its n-grams that the reference has, each counted at most as often as it stands there
+    new_T: Tensor  # its distinct n-grams that the reference has and the draft lacks
 
 
-def token_overlap(tokens_N: Tensor, text_N: Tensor, reference_T: Tensor, draft_T: Tensor, counted_V: Tensor) -> Overlap:
-    """`text_N` is the text of each token. `reference_T` and `draft_T` are the texts that each text is compared with,
-    where -1 is the empty text. Only tokens marked in `counted_V` count."""
-    count_TV = torch.zeros(len(reference_T) + 1, len(counted_V), dtype=torch.int32, device=tokens_N.device)
-    count_TV.index_put_((text_N, tokens_N), counted_V[tokens_N].int(), accumulate=True)
-    own_TV, reference_TV, draft_TV = count_TV[:-1], count_TV[reference_T], count_TV[draft_T]
-    shared_TV = torch.minimum(own_TV, reference_TV)
-    return Overlap(own_TV.sum(1), (own_TV > 0).sum(1), shared_TV.sum(1), ((shared_TV > 0) & (draft_TV == 0)).sum(1))
+def overlap(texts: Texts, reference_T: Tensor, draft_T: Tensor, order: int = 1) -> Overlap:
+    """Compares the n-grams of `order` tokens in each text with those of two others."""
+    if uses_triton(texts.tokens_N.device):
+        from segre_kernels import overlap_triton
+
+        return Overlap(*overlap_triton.overlap(*texts[:2], reference_T, draft_T, order))
+    return overlap_reference(texts, reference_T, draft_T, order)
+
+
+def overlap_reference(texts: Texts, reference_T: Tensor, draft_T: Tensor, order: int = 1) -> Overlap:
+    grams_TLG = texts.padded(texts.longest + order).unfold(1, order, 1)
+    own_TLG = grams_TLG[:-1]
+    real_TL = own_TLG[:, :, -1] >= 0
+
+    def equal(other_TLG: Tensor) -> Tensor:
+        return (own_TLG[:, :, None] == other_TLG[:, None]).all(3)
+
+    earlier_TL = equal(own_TLG).tril(-1).sum(2, dtype=torch.int32)
+    hit_TL = real_TL & (earlier_TL < equal(grams_TLG[reference_T]).sum(2, dtype=torch.int32))
+    first_TL = real_TL & (earlier_TL == 0)
+    new_TL = hit_TL & first_TL & ~equal(grams_TLG[draft_T]).any(2)
+    return Overlap(*(x.sum(1) for x in (real_TL, first_TL, hit_TL, new_TL)))
+
+
+def edit_distance(texts: Texts, others_KT: Tensor) -> Tensor:
+    """The Levenshtein distance in tokens from each text to K others."""
+    if uses_triton(texts.tokens_N.device):
+        from segre_kernels import overlap_triton
+
+        return overlap_triton.edit_distance(*texts, others_KT)
+    return edit_distance_reference(texts, others_KT)
+
+
+def edit_distance_reference(texts: Texts, others_KT: Tensor) -> Tensor:
+    """Fills the usual table row by row. With each cell less its column, an insertion is free: a running minimum."""
+    tokens_TL, length_T = texts.padded(texts.longest), texts.lengths()
+    other_KTL, end_KT = tokens_TL[others_KT], length_T[others_KT]
+    row_KTL = other_KTL.new_zeros(*others_KT.shape, texts.longest + 1)
+    for index in range(texts.longest):
+        replaced_KTL = row_KTL[..., :-1] - (other_KTL == tokens_TL[:-1, index, None]).int()
+        best_KTL = F.pad(torch.minimum(replaced_KTL, row_KTL[..., 1:] + 1), (1, 0), value=index + 1)
+        row_KTL = torch.where(index < length_T[:-1, None], best_KTL.cummin(2).values, row_KTL)
+    return row_KTL.gather(2, end_KT[..., None])[..., 0] + end_KT

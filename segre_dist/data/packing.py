@@ -11,10 +11,11 @@ from torch import Tensor
 from segre_dist.config import RevisionMemory
 from segre_dist.data.tokenizer import SpecialTokens, Text, Tokens
 from segre_kernels.attention import Segments
+from segre_kernels.backend import upload
 
 
 def _joined(arrays: Sequence[Any], device: torch.device) -> Tensor:
-    return torch.from_numpy(np.concatenate(arrays, dtype=np.int64)).to(device)
+    return upload(np.concatenate(arrays, dtype=np.int64), device)
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Packed:
         return cls(
             _joined(texts, device),
             _joined([np.arange(length) for length in lengths], device),
-            _joined([np.full(length, index) for index, length in enumerate(lengths)], device),
+            _joined([np.arange(len(lengths)).repeat(lengths)], device),
             lengths,
         )
 
@@ -66,6 +67,12 @@ def chosen_span(text: Text, special: SpecialTokens) -> range:
     return range(int(special.forced_first is not None), len(text.tokens) - int(forced_end))
 
 
+def _chosen(text: Text, special: SpecialTokens) -> Tokens:
+    chosen, span = np.zeros_like(text.tokens), chosen_span(text, special)
+    chosen[span.start : span.stop] = 1
+    return chosen
+
+
 @dataclass(frozen=True)
 class ScoreBatch:
     """One micro-batch. Its targets are each request's `texts` in order."""
@@ -99,11 +106,9 @@ class ScoreBatch:
         return cls(
             sources=Packed.of([request.source for request in requests], device),
             drafts=Packed.of(drafts, device) if drafts else None,
-            inputs=Packed.of([np.insert(text.tokens[:-1], 0, special.start) for text in targets], device),
+            inputs=Packed.of([np.concatenate(([special.start], text.tokens[:-1])) for text in targets], device),
             targets_N=_joined([text.tokens for text in targets], device),
-            chosen_N=_joined(
-                [np.isin(np.arange(len(text.tokens)), chosen_span(text, special)) for text in targets], device
-            ),
+            chosen_N=_joined([_chosen(text, special) for text in targets], device),
             cross=Segments(queries, [len(keys) for keys in rows]),
             memory_rows_M=_joined(rows, device),
         )

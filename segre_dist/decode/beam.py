@@ -140,7 +140,7 @@ def _best_moves(
 
 def _survivors(token_J: Tensor, special: SpecialTokens) -> Tensor:
     """The first K of 2K continuations that do not end. Each beam can end only once, so there are enough."""
-    return (token_J == special.eos).argsort(stable=True)[..., : token_J.shape[-1] // 2]
+    return (token_J == special.eos).byte().argsort(stable=True)[..., : token_J.shape[-1] // 2]
 
 
 def _best_of(old: _Beams, new: _Beams) -> _Beams:

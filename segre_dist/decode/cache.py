@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from segre_dist.model.layers import Layer, Stack
+from segre_dist.model.layers import Stack
 from segre_kernels.attention import ancestry_attention, shared_attention
 
 _GROWTH = 16  # slots by which the self-attention cache grows at least
@@ -19,7 +19,7 @@ class MemoryCache:
     """
 
     def __init__(self, stack: Stack, sources: Sequence[Tensor]) -> None:
-        self._attentions = [layer.encoder_attn for layer in stack.modules() if isinstance(layer, Layer)]
+        self._attentions = stack.cross_attentions()
         self._source_lengths = [len(source) for source in sources]
         self._blocks = [self._project(source) for source in sources]  # for each document and layer, 2HSE
         self._documents: Sequence[int] = []
@@ -31,15 +31,21 @@ class MemoryCache:
             for attention in self._attentions
         ]
 
-    def set_draft(self, document: int, states_MD: Tensor, with_source: bool) -> None:
-        """From now on the document's queries attend to this draft, after the source or alone."""
-        kept = self._source_lengths[document] if with_source else 0
-        pairs = zip(self._blocks[document], self._project(states_MD), strict=True)
-        self._blocks[document] = [torch.cat([old[:, :, :kept], draft], 2) for old, draft in pairs]
+    def set_drafts(self, documents: Sequence[int], states_ND: Tensor, lengths: list[int], with_source: bool) -> None:
+        """From now on each document's queries attend to its draft, after the source or alone."""
+        for document, states_MD in zip(documents, states_ND.split(lengths), strict=True):
+            kept = self._source_lengths[document] if with_source else 0
+            pairs = zip(self._blocks[document], self._project(states_MD), strict=True)
+            self._blocks[document] = [torch.cat([old[:, :, :kept], draft], 2) for old, draft in pairs]
 
     def select(self, documents: Sequence[int], queries: Sequence[int]) -> None:
         """Says whose queries come next, and how many each has."""
         self._documents, self._queries = documents, queries
+
+    def keep(self, documents_B: Tensor) -> None:
+        """Narrows a selection in which all documents have as many queries."""
+        self._documents = [self._documents[index] for index in documents_B.tolist()]
+        self._queries = self._queries[: len(self._documents)]
 
     def __call__(self, layer: int, q_NHE: Tensor, kv: Sequence[Tensor], dropout: float) -> Tensor:
         return shared_attention(q_NHE, self._queries, [self._blocks[document][layer] for document in self._documents])
@@ -64,7 +70,7 @@ class AncestryCache:
         ancestors_BKS = self._ancestors_BKS.take_along_dim(parents_BK[:, :, None], 1)
         if ancestors_BKS.any(1).sum(1).max() + beams > slots:
             ancestors_BKS = F.pad(ancestors_BKS, (0, max(_GROWTH, beams, slots // 4)))
-        self._slots_BK = ancestors_BKS.any(1).argsort(stable=True)[:, :beams]  # the first free ones
+        self._slots_BK = ancestors_BKS.any(1).byte().argsort(stable=True)[:, :beams]  # the first free ones
         self._ancestors_BKS = ancestors_BKS.scatter_(2, self._slots_BK[:, :, None], True)
 
     def keep(self, groups_B: Tensor) -> None:

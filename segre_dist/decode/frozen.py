@@ -5,7 +5,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from segre_dist.model.layers import Linear
+from segre_dist.model.layers import Attend, Linear
 from segre_dist.model.precision import resolve_dtype
 from segre_dist.model.pretrained import Pretrained
 from segre_dist.model.segre import SeGRe
@@ -36,6 +36,12 @@ class FrozenModel:
         model.load_state_dict({name: tensor(name).clone() for name in model.state_dict()}, assign=True)
         self.model = model.eval().requires_grad_(False)
         self.output_layer = _Prepacked(model.shared.data, model.final_logits_bias[0])
+
+    def next_logprobs(self, tokens_N: Tensor, position_1: Tensor, own: Attend, across: Attend) -> Tensor:
+        """One step of the decoder, N x V in fp32. A CUDA graph replays it, so it must read no value on the host."""
+        decoder = self.model.decoder
+        x_ND = decoder.position(self.model.embed(tokens_N), position_1)
+        return self.output_layer(decoder(x_ND, own, across)).log_softmax(1, dtype=torch.float32)
 
     @classmethod
     def load(cls, pretrained: Pretrained, precision: str, device: torch.device) -> Self:

@@ -8,16 +8,28 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers import BartConfig
 from transformers.activations import ACT2FN
 
-from segre_kernels.attention import Segments, packed_attention
+from segre_kernels.attention import Segments, implementation, packed_attention
+from segre_kernels.backend import INTERPRETED, why_not_triton
 from segre_kernels.linear import compute_dtype, linear
+from segre_kernels.norm import add_norm
 
 _POSITION_OFFSET = 2  # BART leaves the first two rows of its position tables unused
+
+
+def describe_kernels(config: BartConfig, device: torch.device, dtype: torch.dtype) -> str:
+    """For the log: what a model of this shape runs on, and why if that is not the fastest."""
+    heads = (config.encoder_attention_heads, config.decoder_attention_heads)
+    attention = sorted({implementation(device, dtype, config.d_model // count).name for count in heads})
+    obstacle = why_not_triton(device)
+    kernels = f"reference ({obstacle})" if obstacle else "Triton, interpreted" if INTERPRETED else "Triton"
+    return f"attention: {' and '.join(attention)}; other kernels: {kernels}"
 
 
 class Attend(Protocol):
@@ -43,6 +55,14 @@ def within(lengths: Sequence[int], causal: bool = False) -> PackedAttend:
 class Linear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         return linear(input, self.weight, self.bias)
+
+
+class Norm(nn.LayerNorm):
+    def forward(self, input: Tensor, update_ND: Tensor | None = None, dropout: float = 0.0) -> Tensor:
+        """Of `input` plus the update after dropout. The sum is formed here so that one kernel can do all three."""
+        if update_ND is None:
+            return super().forward(input)
+        return add_norm(input, update_ND, self.weight, self.bias, self.eps, dropout if self.training else 0.0)
 
 
 class Attention(nn.Module):
@@ -71,23 +91,20 @@ class Layer(nn.Module):
         super().__init__()
         self.dropout, self.activation_dropout = config.dropout, config.activation_dropout
         self.self_attn = Attention(config, heads, index)
-        self.self_attn_layer_norm = nn.LayerNorm(config.d_model)
+        self.self_attn_layer_norm = Norm(config.d_model)
         if cross:
             self.encoder_attn = Attention(config, config.decoder_attention_heads, index)
-            self.encoder_attn_layer_norm = nn.LayerNorm(config.d_model)
+            self.encoder_attn_layer_norm = Norm(config.d_model)
         self.fc1, self.fc2 = Linear(config.d_model, hidden), Linear(hidden, config.d_model)
         self.activation = ACT2FN[config.activation_function]
-        self.final_layer_norm = nn.LayerNorm(config.d_model)
+        self.final_layer_norm = Norm(config.d_model)
 
     def forward(self, x_ND: Tensor, memory_MD: Tensor | None, own: Attend, across: Attend | None) -> Tensor:
-        x_ND = self.self_attn_layer_norm(self._add(x_ND, self.self_attn(x_ND, x_ND, own)))
+        x_ND = self.self_attn_layer_norm(x_ND, self.self_attn(x_ND, x_ND, own), self.dropout)
         if across is not None:
-            x_ND = self.encoder_attn_layer_norm(self._add(x_ND, self.encoder_attn(x_ND, memory_MD, across)))
+            x_ND = self.encoder_attn_layer_norm(x_ND, self.encoder_attn(x_ND, memory_MD, across), self.dropout)
         hidden_NF = F.dropout(self.activation(self.fc1(x_ND)), self.activation_dropout, self.training)
-        return self.final_layer_norm(self._add(x_ND, self.fc2(hidden_NF)))
-
-    def _add(self, x_ND: Tensor, update_ND: Tensor) -> Tensor:
-        return x_ND + F.dropout(update_ND, self.dropout, self.training)
+        return self.final_layer_norm(x_ND, self.fc2(hidden_NF), self.dropout)
 
 
 class Stack(nn.Module):
@@ -95,6 +112,9 @@ class Stack(nn.Module):
         super().__init__()
         self.layers = nn.ModuleList(Layer(config, heads, hidden, cross, index) for index in range(depth))
         self.activation_checkpointing = False
+
+    def cross_attentions(self) -> list[Attention]:
+        return [layer.encoder_attn for layer in self.modules() if isinstance(layer, Layer)]
 
     def forward(
         self, x_ND: Tensor, own: Attend, across: Attend | None = None, memory_MD: Tensor | None = None
@@ -114,7 +134,7 @@ class InputStack(Stack):
         super().__init__(config, depth, heads, hidden, cross)
         self.dropout = config.dropout
         self.embed_positions = nn.Embedding(config.max_position_embeddings + _POSITION_OFFSET, config.d_model)
-        self.layernorm_embedding = nn.LayerNorm(config.d_model)
+        self.layernorm_embedding = Norm(config.d_model)
 
     def position(self, embedded_ND: Tensor, positions_N: Tensor) -> Tensor:
         x_ND = self.layernorm_embedding(embedded_ND + self.embed_positions(positions_N + _POSITION_OFFSET))

@@ -4,13 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from segre_dist.data.packing import Packed
 from segre_dist.data.tokenizer import Tokens
 from segre_dist.model.segre import Encoders
-from segre_kernels.overlap import Overlap, token_overlap
+from segre_kernels.backend import upload
+from segre_kernels.overlap import Texts, edit_distance, overlap
 
 
 @dataclass(frozen=True)
@@ -27,13 +30,14 @@ class RewardBatch:
     """The distinct texts of each document. A draft is usually one of the candidates, and candidates can repeat."""
 
     texts: Packed
+    words: Texts  # the same without their special tokens
     tokens_per_document: list[int]
     reference_T: Tensor  # the index of each text's reference
     draft_T: Tensor  # and of its draft, or -1
     candidates_C: Tensor  # the index of each candidate, document by document
 
     @classmethod
-    def of(cls, comparisons: Sequence[Comparison], device: torch.device) -> Self:
+    def of(cls, comparisons: Sequence[Comparison], is_word_V: NDArray[np.bool_], device: torch.device) -> Self:
         texts: list[Tokens] = []
         tokens, references, drafts, candidates = [], [], [], []
         for one in comparisons:
@@ -45,27 +49,30 @@ class RewardBatch:
             references += [index[one.reference.tobytes()]] * len(distinct)
             drafts += [-1 if one.draft is None else index[one.draft.tobytes()]] * len(distinct)
             candidates += [index[text.tobytes()] for text in one.candidates]
-        reference_T, draft_T, candidates_C = (torch.tensor(x, device=device) for x in (references, drafts, candidates))
-        return cls(Packed.of(texts, device), tokens, reference_T, draft_T, candidates_C)
+        reference_T, draft_T, candidates_C = (upload(np.array(x), device) for x in (references, drafts, candidates))
+        words = Texts.of([text[is_word_V[text]] for text in texts], device)
+        return cls(Packed.of(texts, device), words, tokens, reference_T, draft_T, candidates_C)
 
     def gain(self, quality_T: Tensor) -> Tensor:
         """Each candidate's quality less its draft's. No draft has quality 0."""
         return (quality_T - torch.where(self.draft_T >= 0, quality_T[self.draft_T], 0.0))[self.candidates_C]
 
-    def overlap(self, is_word_V: Tensor) -> Overlap:
-        return token_overlap(self.texts.tokens_N, self.texts.text_N, self.reference_T, self.draft_T, is_word_V)
+    def distances(self) -> Tensor:
+        """2 x T: each text's edit distance to its reference and to its draft, over the longer one's length."""
+        others_2T, length_T = torch.stack([self.reference_T, self.draft_T]), self.words.lengths()
+        return edit_distance(self.words, others_2T) / torch.maximum(length_T[:-1], length_T[others_2T]).clamp(min=1)
 
 
-def new_tokens(batch: RewardBatch, is_word_V: Tensor) -> Tensor:
+def new_tokens(batch: RewardBatch) -> Tensor:
     """Eq. 7: the share of the reference's token set that the candidate has and the draft lacks."""
-    overlap = batch.overlap(is_word_V)
-    return (overlap.new_T / overlap.distinct_T[batch.reference_T].clamp(min=1))[batch.candidates_C]
+    counts = overlap(batch.words, batch.reference_T, batch.draft_T)
+    return (counts.new_T / counts.distinct_T[batch.reference_T].clamp(min=1))[batch.candidates_C]
 
 
-def rouge1(batch: RewardBatch, is_word_V: Tensor) -> Tensor:
+def rouge1(batch: RewardBatch) -> Tensor:
     """The gain in ROUGE-1 F1 over token ids. Unlike Eq. 7, it charges for length."""
-    overlap = batch.overlap(is_word_V)
-    return batch.gain(2 * overlap.hits_T / (overlap.length_T + overlap.length_T[batch.reference_T]).clamp(min=1))
+    counts = overlap(batch.words, batch.reference_T, batch.draft_T)
+    return batch.gain(2 * counts.hits_T / (counts.length_T + counts.length_T[batch.reference_T]).clamp(min=1))
 
 
 LEXICAL_REWARDS = {"new_tokens": new_tokens, "rouge1": rouge1}

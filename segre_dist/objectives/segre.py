@@ -24,8 +24,8 @@ class Segre(Objective):
 
     def __init__(self, config: ObjectiveConfig, pretrained: Pretrained, read: ReadWeight, device: torch.device) -> None:
         super().__init__(config, pretrained, read, device)
-        special_ids = torch.tensor(pretrained.stock_tokenizer.all_special_ids)
-        self._is_word_V = torch.isin(torch.arange(pretrained.config.vocab_size), special_ids, invert=True).to(device)
+        special_ids = pretrained.stock_tokenizer.all_special_ids
+        self._is_word_V = np.isin(np.arange(pretrained.config.vocab_size), special_ids, invert=True)
         self._momentum = None
         if config.semantic_share > 0:
             self._momentum = build(Encoders, pretrained.config, True, read, device).eval().requires_grad_(False)
@@ -45,12 +45,13 @@ class Segre(Objective):
 
     def counts(self, request: Request) -> dict[str, int]:
         count = nll_count(request.drafted[0], self.special, self.config)
-        return {"loss_nll_draft": count, "loss_nll_revision": count}
+        revising = {"distance_to_draft": 1} if len(request.revised) > 1 else {}
+        return {"loss_nll_draft": count, "loss_nll_revision": count, **revising}
 
     def sums(self, requests: Sequence[Request], batch: ScoreBatch, scores: TokenScores) -> dict[str, Tensor]:
         config = self.config
         paths = [len(texts) for request in requests for texts in (request.drafted, request.revised)]
-        comparisons = [_comparison(request) for request in requests]
+        comparisons = [comparison(request) for request in requests]
         nll_draft, nll_revision = (
             torch.stack([path[0] for path in nll(batch, scores, config).split(paths)]).view(-1, 2).sum(0)
         )
@@ -64,15 +65,23 @@ class Segre(Objective):
         score_C = torch.cat([path[1:] for path in score_T.split(paths)])
         weight_BC = by_document(score_C, -torch.inf).softmax(1)
 
-        texts = RewardBatch.of(comparisons, score_C.device)
-        rewards_BC = {"reward_lexical": by_document(LEXICAL_REWARDS[config.lexical_reward](texts, self._is_word_V))}
+        texts = RewardBatch.of(comparisons, self._is_word_V, score_C.device)
+        rewards_BC = {"reward_lexical": by_document(LEXICAL_REWARDS[config.lexical_reward](texts))}
         reward_BC = rewards_BC["reward_lexical"]
         if self._momentum is not None:
             rewards_BC["reward_semantic"] = by_document(semantic(texts, batch.sources, self._momentum))
             reward_BC = reward_BC.lerp(rewards_BC["reward_semantic"], config.semantic_share)
+        to_reference_T, to_draft_T = texts.distances()
+        if config.edit_weight:
+            rewards_BC["reward_edit"] = by_document(texts.gain(1 - to_reference_T))
+            reward_BC = reward_BC + config.edit_weight * rewards_BC["reward_edit"]
 
         with torch.no_grad():
-            statistics = {name: (weight_BC * values_BC).sum() for name, values_BC in rewards_BC.items()}
+            logged_BC = rewards_BC | {
+                "distance_to_reference": by_document(to_reference_T[texts.candidates_C]),
+                "distance_to_draft": by_document((to_draft_T * (texts.draft_T >= 0))[texts.candidates_C]),
+            }
+            statistics = {name: (weight_BC * values_BC).sum() for name, values_BC in logged_BC.items()}
             statistics |= _pool_statistics(by_document(score_C, torch.nan), weight_BC, reward_BC)
         return {
             "loss_er": -(weight_BC * reward_BC).sum(),
@@ -87,7 +96,7 @@ class Segre(Objective):
             average.lerp_(read(name), 1 - self.config.momentum)
 
 
-def _comparison(request: Request) -> Comparison:
+def comparison(request: Request) -> Comparison:
     reference, *drafted = (text.tokens for text in request.drafted)
     if drafted:
         return Comparison(reference, None, drafted)

@@ -1,0 +1,73 @@
+"""The caches of `cache`, for a step that a CUDA graph replays: during a search nothing here moves or changes shape.
+
+Documents that are still being searched hold the first rows. The other rows are computed too, and ignored.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from segre_dist.model.layers import Stack
+from segre_kernels.backend import upload
+from segre_kernels.search import beam_attention, span_attention
+
+
+class PackedMemory:
+    """A `MemoryCache` with all documents end to end, so that one kernel serves them."""
+
+    def __init__(self, stack: Stack, sources: Sequence[Tensor]) -> None:
+        states_MD = torch.cat(list(sources))
+        self._attentions, self._device = stack.cross_attentions(), states_MD.device
+        self._layers = [attention.keys_and_values(states_MD) for attention in self._attentions]
+        self._source_lengths = self._lengths = [len(source) for source in sources]
+
+    def set_drafts(self, documents: Sequence[int], states_ND: Tensor, lengths: list[int], with_source: bool) -> None:
+        runs = np.split(np.arange(sum(self._lengths) + sum(lengths)), np.cumsum(self._lengths + lengths)[:-1])
+        rows, drafts = runs[: len(self._lengths)], runs[len(self._lengths) :]
+        for document, draft in zip(documents, drafts, strict=True):
+            kept = self._source_lengths[document] if with_source else 0
+            rows[document] = np.concatenate([rows[document][:kept], draft])
+        self._lengths, rows_M = [len(run) for run in rows], upload(np.concatenate(rows), self._device)
+        for layer, attention in enumerate(self._attentions):
+            pairs = zip(self._layers[layer], attention.keys_and_values(states_ND), strict=True)
+            self._layers[layer] = [torch.cat(pair)[rows_M] for pair in pairs]
+
+    def select(self, documents: Sequence[int], queries: Sequence[int]) -> None:
+        def spans(lengths: Sequence[int]) -> np.ndarray:
+            return np.stack([np.cumsum(lengths) - lengths, lengths], 1)
+
+        self._spans_B4 = upload(np.hstack([spans(queries), spans(self._lengths)[list(documents)]]), self._device)
+        self._most_queries = max(queries)
+
+    def keep(self, documents_B: Tensor) -> None:
+        self._spans_B4[: len(documents_B), 2:] = self._spans_B4[documents_B, 2:]
+        self._spans_B4[len(documents_B) :, 3] = 0
+
+    def __call__(self, layer: int, q_NHE: Tensor, kv: Sequence[Tensor], dropout: float) -> Tensor:
+        k_MHE, v_MHE = self._layers[layer]
+        return span_attention(q_NHE, k_MHE, v_MHE, self._spans_B4, self._most_queries)
+
+
+class StepCache:
+    """Self-attention keys and values, with a slot for each step and row.
+
+    A table says which row wrote each step of a beam's past. Choosing new beams reorders only the table.
+    """
+
+    def __init__(self, rows: int, steps: int, device: torch.device) -> None:
+        self._layers: dict[int, Tensor] = {}  # each is 2TNHE
+        self._ancestors_NT = torch.arange(rows, dtype=torch.int32, device=device)[:, None].repeat(1, steps)
+        self.position_1 = torch.zeros(1, dtype=torch.long, device=device)
+
+    def advance(self, parents_N: Tensor, position: int) -> None:
+        """The first rows now continue the rows `parents_N`."""
+        self._ancestors_NT[: len(parents_N), :position] = self._ancestors_NT[parents_N, :position]
+        self.position_1.fill_(position)
+
+    def __call__(self, layer: int, q_NHE: Tensor, kv: Sequence[Tensor], dropout: float) -> Tensor:
+        if layer not in self._layers:
+            self._layers[layer] = q_NHE.new_empty(2, self._ancestors_NT.shape[1], *q_NHE.shape)
+        k_NHE, v_NHE = kv
+        return beam_attention(q_NHE, k_NHE, v_NHE, self._layers[layer], self._ancestors_NT, self.position_1)

@@ -1,0 +1,56 @@
+"""The decoder one token at a time, as `beam_search` wants it. Both steppers run `FrozenModel.next_logprobs`."""
+
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from segre_dist.decode.cache import AncestryCache, MemoryCache
+from segre_dist.decode.fixed_cache import PackedMemory, StepCache
+from segre_dist.decode.frozen import FrozenModel
+from segre_dist.decode.settings import Search
+from segre_kernels.graph import replayable
+
+Memory = MemoryCache | PackedMemory
+
+
+class ShrinkingStepper:
+    """Computes no row that it need not, which is what counts on a CPU."""
+
+    def __init__(self, frozen: FrozenModel, memory: Memory, documents: int, search: Search) -> None:
+        self.device, self.vocabulary = frozen.device, frozen.pretrained.config.vocab_size
+        self._frozen, self._memory, self._groups = frozen, memory, search.groups
+        self._own = AncestryCache(documents * search.groups, search.beams // search.groups, frozen.device)
+
+    def step(self, tokens_N: Tensor, parents_BGK: Tensor, position: int) -> Tensor:
+        self._own.advance(parents_BGK.flatten(0, 1))
+        return self._frozen.next_logprobs(tokens_N, tokens_N.new_full((1,), position), self._own, self._memory)
+
+    def keep(self, documents_B: Tensor) -> None:
+        groups = self._groups
+        self._memory.keep(documents_B)
+        self._own.keep((documents_B[:, None] * groups + torch.arange(groups, device=self.device)).flatten())
+
+
+class GraphStepper:
+    """Keeps every shape and address for a whole search, so that a step is one launch on a GPU."""
+
+    def __init__(self, frozen: FrozenModel, memory: Memory, documents: int, search: Search) -> None:
+        self.device, self.vocabulary = frozen.device, frozen.pretrained.config.vocab_size
+        rows = documents * search.beams
+        self._memory, self._own = memory, StepCache(rows, search.max_length - 1, self.device)
+        self._tokens_N = torch.zeros(rows, dtype=torch.long, device=self.device)
+        self._rows_BGK = torch.arange(rows, device=self.device).view(documents, search.groups, -1)
+        self._last_rows_BGK = self._rows_BGK  # where each beam was at the last step
+        step = partial(frozen.next_logprobs, self._tokens_N, self._own.position_1, self._own, memory)
+        self._step = replayable(step, self.device)
+
+    def step(self, tokens_N: Tensor, parents_BGK: Tensor, position: int) -> Tensor:
+        self._own.advance(self._last_rows_BGK.gather(2, parents_BGK).flatten(), position)
+        self._last_rows_BGK = self._rows_BGK[: len(parents_BGK)]
+        self._tokens_N[: len(tokens_N)] = tokens_N
+        return self._step()[: len(tokens_N)]
+
+    def keep(self, documents_B: Tensor) -> None:
+        self._memory.keep(documents_B)
+        self._last_rows_BGK = self._last_rows_BGK[documents_B]
