@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: install demo test test-slow lint
+.PHONY: install demo test test-slow lint gpu-check
 
 install: .venv/installed
 
@@ -21,6 +21,10 @@ test: install
 
 test-slow: install
 	$(BIN)/pytest -m slow
+
+# Installs nothing, so that it runs without a network: on .venv if there is one, else on the machine's Python.
+gpu-check:
+	PYTHONPATH="$(CURDIR):$(CURDIR)/kernels$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) -m benchmarks.gpu_check $(OPTIONS)
 
 lint: install
 	$(BIN)/ruff check .

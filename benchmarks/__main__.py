@@ -1,30 +1,21 @@
 """python -m benchmarks ARTICLES.jsonl"""
 
 import argparse
-import multiprocessing
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
 
 import torch
 import transformers
 
 from benchmarks import decoding, training
+from benchmarks.isolation import isolated
 from segre_dist import console
 from segre_dist.data.jsonl import read_rows
 from segre_dist.data.sources import DOCUMENT, SUMMARY
 from segre_dist.model.precision import default_device
 
-T = TypeVar("T")
 Line = tuple[str, str, float, float, str]  # work, dtype, the peer's seconds, ours, a note
-
-
-def isolated(function: Callable[..., T], *arguments: Any) -> T:
-    """Each measurement has a process of its own, so none inherits another's memory."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 def decoding_lines(options: argparse.Namespace, documents: Sequence[str]) -> Iterator[Line]:

@@ -1,12 +1,14 @@
 """The default SeGRe objective as one would write it well with stock, padded `transformers` modules.
 
-It takes one document at a time, so no source is padded. Each source is encoded once and expanded, attention is SDPA,
-and AdamW is fused. A test holds its loss and gradient norm equal to the package's.
+It takes one document at a time, so that no source is padded, or several of similar length, which fill a GPU better.
+Each source is encoded once and expanded, attention is SDPA, and AdamW is fused.
+A test holds its loss and gradient norm equal to the package's.
 """
 
 import copy
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -23,6 +25,18 @@ from segre_dist.model.pretrained import Pretrained
 _OBJECTIVE, _TRAIN = ObjectiveConfig(), TrainConfig()
 
 
+class _Memory(NamedTuple):
+    states_BMD: Tensor
+    mask_BM: Tensor | None  # None for a lone document, since SDPA is faster without a mask
+
+    def repeated(self, counts: Sequence[int]) -> "_Memory":
+        """Each document's, once for each of its texts."""
+        if self.mask_BM is None:
+            return _Memory(self.states_BMD.expand(counts[0], -1, -1), None)
+        repeats_B, total = torch.tensor(counts, device=self.mask_BM.device), sum(counts)
+        return _Memory(*(x.repeat_interleave(repeats_B, 0, output_size=total) for x in (self.states_BMD, self.mask_BM)))
+
+
 class _TwoEncoders(nn.Module):
     def __init__(self, bart: BartForConditionalGeneration, weights: Mapping[str, Tensor]) -> None:
         super().__init__()
@@ -35,12 +49,18 @@ class _TwoEncoders(nn.Module):
         self.second = nn.ModuleList(layers)
         self.second.load_state_dict({name: weights[f"reviser.layers.{name}"] for name in self.second.state_dict()})
 
-    def revise(self, source_1MD: Tensor, ids_TN: Tensor, mask_TN: Tensor) -> Tensor:
-        first = self.first
+    def encode(self, ids_BM: Tensor, mask_BM: Tensor) -> _Memory:
+        mask = mask_BM if len(ids_BM) > 1 else None
+        return _Memory(self.first(ids_BM, mask).last_hidden_state, mask)
+
+    def revise(self, sources: _Memory, ids_TN: Tensor, mask_TN: Tensor) -> Tensor:
+        first, seen = self.first, None if sources.mask_BM is None else sources.mask_BM[:, None, None]
         x_TND = first.layernorm_embedding(first.embed_tokens(ids_TN) + first.embed_positions(ids_TN))
         x_TND = F.dropout(x_TND, first.dropout, self.training)
         for layer in self.second:
-            x_TND = layer(x_TND, mask_TN[:, None, None], encoder_hidden_states=source_1MD.expand(len(ids_TN), -1, -1))
+            x_TND = layer(
+                x_TND, mask_TN[:, None, None], encoder_hidden_states=sources.states_BMD, encoder_attention_mask=seen
+            )
         return x_TND
 
 
@@ -57,12 +77,13 @@ class StockSegre:
         self._parameters = list(model.parameters())
         self._optimizer = torch.optim.AdamW(self._parameters, fused=True)
 
-    def update(self, requests: Sequence[Request], rate: float) -> dict[str, float]:
+    def update(self, requests: Sequence[Request], rate: float, at_a_time: int = 1) -> dict[str, float]:
         tokens = sum(len(one.drafted[0].tokens) - 1 - one.drafted[0].cut for one in requests)
         total = torch.zeros((), device=self._device)
-        for request in requests:
+        ordered = sorted(requests, key=lambda request: len(request.source))
+        for start in range(0, len(ordered), at_a_time):
             with torch.autocast(self._device.type, self._dtype, enabled=self._dtype != torch.float32):
-                risk, nll = self._terms(request)
+                risk, nll = self._terms(ordered[start : start + at_a_time])
             loss = _OBJECTIVE.er_weight * risk / len(requests) + _OBJECTIVE.nll_weight * nll / tokens
             loss.backward()
             total += loss.detach()
@@ -79,40 +100,55 @@ class StockSegre:
         ids_TN = pad_sequence([torch.tensor(text).long() for text in texts], True, -1).to(self._device)
         return ids_TN.masked_fill(ids_TN < 0, self._special.pad), ids_TN >= 0
 
-    def _score(self, memory_1MD: Tensor, texts: Sequence[Text]) -> tuple[Tensor, Tensor]:
-        """Each text's log P and length, without its forced tokens."""
-        ids_TN, counted_TN = self._padded([text.tokens for text in texts])
-        counted_TN[:, 0] = False
-        for row, text in enumerate(texts):
-            counted_TN[row, len(text.tokens) - text.cut :] = False
+    def _score(self, memory: _Memory, pools: Sequence[Sequence[Text]]) -> list[Tensor]:
+        """For each document, 2 x T: each text's log P and length, without its forced tokens."""
+        texts, counts = [text for pool in pools for text in pool], [len(pool) for pool in pools]
+        ids_TN, _ = self._padded([text.tokens for text in texts])
+        end_T1 = torch.tensor([[len(text.tokens) - text.cut] for text in texts], device=self._device)
+        position_N = torch.arange(ids_TN.shape[1], device=self._device)
+        counted_TN = (position_N > 0) & (position_N < end_T1)
         inputs_TN = F.pad(ids_TN[:, :-1], (1, 0), value=self._special.start)
-        memory = (memory_1MD.expand(len(texts), -1, -1),)
-        logits_TNV = self._bart(encoder_outputs=memory, decoder_input_ids=inputs_TN, use_cache=False).logits
+        states_TMD, mask_TM = memory.repeated(counts)
+        logits_TNV = self._bart(
+            encoder_outputs=(states_TMD,), attention_mask=mask_TM, decoder_input_ids=inputs_TN, use_cache=False
+        ).logits
         nll_TN = F.cross_entropy(logits_TNV.flatten(0, 1), ids_TN.flatten(), reduction="none").view_as(ids_TN)
-        return -(nll_TN * counted_TN).sum(1), counted_TN.sum(1)
+        return list(torch.stack([-(nll_TN * counted_TN).sum(1), counted_TN.sum(1)]).split(counts, 1))
 
-    def _terms(self, request: Request) -> tuple[Tensor, Tensor]:
-        if request.draft is None:
-            raise ValueError("The SeGRe objective needs a draft.")
-        source_1M, _ = self._padded([request.source])
-        source_1MD = self._encoders.first(source_1M).last_hidden_state
-        draft_1ND = self._encoders.revise(source_1MD, *self._padded([request.draft]))
-        drafted = self._score(source_1MD, request.drafted)
-        revised = self._score(torch.cat([source_1MD, draft_1ND], 1), request.revised)
-        drafting = len(request.drafted) > 1
-        texts, (logp_T, length_T) = (request.drafted, drafted) if drafting else (request.revised, revised)
-        quality_C = self._quality(source_1M, [text.tokens for text in texts])[1:]
-        if not drafting:
-            quality_C = quality_C - quality_C[[text.tokens is request.draft for text in texts[1:]].index(True)]
-        weight_C = (_OBJECTIVE.scale * logp_T / length_T**_OBJECTIVE.alpha)[1:].softmax(0)
-        return -(weight_C * quality_C).sum(), -(drafted[0][0] + revised[0][0]) / 2
+    def _terms(self, requests: Sequence[Request]) -> tuple[Tensor, Tensor]:
+        padded_sources = self._padded([request.source for request in requests])
+        sources = self._encoders.encode(*padded_sources)
+        drafts_BN, mask_BN = self._padded([request.draft for request in requests if request.draft is not None])
+        both = _Memory(
+            torch.cat([sources.states_BMD, self._encoders.revise(sources, drafts_BN, mask_BN)], 1),
+            None if sources.mask_BM is None else torch.cat([sources.mask_BM, mask_BN], 1),
+        )
+        all_drafted = self._score(sources, [request.drafted for request in requests])
+        all_revised = self._score(both, [request.revised for request in requests])
+        pools = [[text.tokens for text in max(one.drafted, one.revised, key=len)] for one in requests]
+        qualities = self._qualities(padded_sources, pools)
+        risks, nlls = [], []
+        for request, drafted, revised, quality_T in zip(requests, all_drafted, all_revised, qualities, strict=True):
+            drafting, quality_C = len(request.drafted) > 1, quality_T[1:]
+            logp_T, length_T = drafted if drafting else revised
+            if not drafting:
+                draft = [text.tokens is request.draft for text in request.revised[1:]].index(True)
+                quality_C = quality_C - quality_C[draft]
+            weight_C = (_OBJECTIVE.scale * logp_T / length_T**_OBJECTIVE.alpha)[1:].softmax(0)
+            risks.append(-(weight_C * quality_C).sum())
+            nlls.append(-(drafted[0, 0] + revised[0, 0]) / 2)
+        return torch.stack(risks).sum(), torch.stack(nlls).sum()
 
     @torch.no_grad()
-    def _quality(self, source_1M: Tensor, texts: Sequence[Tokens]) -> Tensor:
-        """The mix of nearness and ROUGE-1 to the first text."""
-        ids_TN, mask_TN = self._padded(texts)
-        states_TND = self._momentum.revise(self._momentum.first(source_1M).last_hidden_state, ids_TN, mask_TN).float()
-        mean_TD = (states_TND * mask_TN[..., None]).sum(1) / mask_TN.sum(1, keepdim=True)
-        counts = [Counter(token for token in text.tolist() if token not in self._not_words) for text in texts]
-        f1_T = mean_TD.new_tensor([2 * (one & counts[0]).total() / (one.total() + counts[0].total()) for one in counts])
-        return f1_T.lerp(-(mean_TD - mean_TD[0]).norm(dim=1), _OBJECTIVE.semantic_share)
+    def _qualities(self, padded_sources: tuple[Tensor, Tensor], pools: Sequence[Sequence[Tokens]]) -> list[Tensor]:
+        """The mix of nearness and ROUGE-1 to each pool's first text."""
+        sizes, qualities = [len(pool) for pool in pools], []
+        ids_TN, mask_TN = self._padded([text for pool in pools for text in pool])
+        sources = self._momentum.encode(*padded_sources).repeated(sizes)
+        states_TND = self._momentum.revise(sources, ids_TN, mask_TN).float()
+        means_TD = (states_TND * mask_TN[..., None]).sum(1) / mask_TN.sum(1, keepdim=True)
+        for pool, mean_TD in zip(pools, means_TD.split(sizes), strict=True):
+            counts = [Counter(token for token in text.tolist() if token not in self._not_words) for text in pool]
+            f1_T = mean_TD.new_tensor([2 * (x & counts[0]).total() / (x.total() + counts[0].total()) for x in counts])
+            qualities.append(f1_T.lerp(-(mean_TD - mean_TD[0]).norm(dim=1), _OBJECTIVE.semantic_share))
+        return qualities

@@ -48,18 +48,25 @@ def make_requests(model: str, documents: Sequence[str], summaries: Sequence[str]
     ]
 
 
-def ours(model: str, requests: Sequence[Request], dtype: str, dropout: float | None = None) -> Updated:
+def updater(model: str, dtype: str, dropout: float | None = None) -> Updater:
     pretrained, device, config = Pretrained.open(model).with_extras(revises=True), default_device(), TrainConfig()
     network = build(SeGRe, pretrained.training_config(dropout), True, pretrained.load_weights().pop, device)
     engine = SingleEngine(network, config, resolve_dtype(dtype, device), World(device))
     objective = Segre(ObjectiveConfig(), pretrained, engine.read, device)
-    updater = Updater(engine, objective, pretrained, config.micro_batch_tokens, seed=0)
-    return _timed(lambda batch, rate: updater.update(1, [""] * len(batch), batch, rate), requests)
+    return Updater(engine, objective, pretrained, config.micro_batch_tokens, seed=0)
 
 
-def stock(model: str, requests: Sequence[Request], dtype: str, dropout: float | None = None) -> Updated:
+def ours(model: str, requests: Sequence[Request], dtype: str, dropout: float | None = None) -> Updated:
+    update = updater(model, dtype, dropout).update
+    return _timed(lambda batch, rate: update(1, [""] * len(batch), batch, rate), requests)
+
+
+def stock(
+    model: str, requests: Sequence[Request], dtype: str, dropout: float | None = None, at_a_time: int = 1
+) -> Updated:
     pretrained, device = Pretrained.open(model).with_extras(revises=True), default_device()
-    return _timed(StockSegre(pretrained, dropout, device, resolve_dtype(dtype, device)).update, requests)
+    peer = StockSegre(pretrained, dropout, device, resolve_dtype(dtype, device))
+    return _timed(lambda batch, rate: peer.update(batch, rate, at_a_time), requests)
 
 
 def _timed(update: Callable[[Sequence[Request], float], dict[str, float]], requests: Sequence[Request]) -> Updated:
