@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.__main__ import isolated
+from benchmarks.isolation import isolated
 from segre_dist import console
 from segre_dist.metrics.bartscore import BartScore
 from segre_dist.metrics.bertscore import BertScore
