@@ -12,6 +12,8 @@ from segre_dist.model.pretrained import Pretrained
 from segre_dist.pipeline.run import run
 from segre_dist.recipe import load_config
 
+pytestmark = pytest.mark.slow
+
 ENGINES = ["zero1", "zero2", "zero3", "zero3_offload", "fsdp", "unpersisted"]
 EXACT = ["model.dropout=0"]
 # A rank then has fewer micro-batches than another, and a document's products round alike wherever it runs.
@@ -19,7 +21,7 @@ ONE_BY_ONE = [*EXACT, "train.micro_batch_tokens=1"]
 CASES = {
     "plain": ONE_BY_ONE,
     "no_reward": [*EXACT, "objective.er_weight=0", "train.activation_checkpointing=true"],
-    "no_nll": [*ONE_BY_ONE, "objective.nll_weight=0", "train.batch_size=5"],
+    "no_nll": [*ONE_BY_ONE, "objective.nll_weight=0", "train.batch_size=5", "train.lr=5e-4"],
     "mle": [*EXACT, "objective.name=mle", "train.max_grad_norm=0"],
     "bfloat16": [*ONE_BY_ONE, "train.precision=bfloat16", "train.lr=1e-5", "objective.momentum=0.99"],
     "float16": [*ONE_BY_ONE, "train.precision=float16", "objective.nll_weight=5"],

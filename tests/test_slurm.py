@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+import time
 
 import pytest
 
@@ -34,6 +35,7 @@ class Cluster:
     def start_again(self, job):
         """A requeued job would wait for two minutes."""
         wait_until(lambda: self.state(job) == "PENDING", pause=0.2)
+        time.sleep(2)  # a node refuses a job in the second in which it ended it
         self("scontrol", "update", f"JobId={job}", "StartTime=now")
 
     def drain(self):
@@ -48,6 +50,7 @@ def slurm(tmp_path):
     cluster = Cluster(dict(line.split("=", 1) for line in started.split("\0") if line), tmp_path)
     assert "SLURM_CONF" in cluster.environment
     yield cluster
+    print(cluster("squeue", "--states=all", "--format=%i %j %T %r"))
     cluster(SLURM / "local_cluster.sh", "stop")
 
 
