@@ -45,7 +45,7 @@ def compile_instead_of_running(kernel, *arguments, grid, warmup, **constants):
 
 def call_every_kernel():
     index = torch.zeros(2, 2, dtype=torch.long)
-    for order, longest in [(1, 142), (2, 512), (4, 1024)]:
+    for order, longest in [(1, 142), (2, 512), (3, 512), (4, 1024)]:
         texts = Texts.of([np.zeros(longest, np.int32)] * 2, index.device)
         overlap_triton.overlap(*texts[:2], *index, order)
         overlap_triton.edit_distance(*texts, index)

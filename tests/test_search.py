@@ -13,6 +13,7 @@ from literal import LiteralModel
 from segre_dist import UserError
 from segre_dist.config import DecodeOptions
 from segre_dist.data.packing import Request, ScoreBatch
+from segre_dist.decode import revise
 from segre_dist.decode.frozen import FrozenModel
 from segre_dist.decode.revise import draft_and_revise, draft_candidates
 from segre_dist.decode.settings import Search
@@ -101,6 +102,21 @@ def test_batch_and_order_change_nothing(frozen, search):
         order = np.random.default_rng(size).permutation(11)
         found = draft_and_revise(frozen, [sources[index] for index in order], search, 2, batch_size=size)
         assert list(map(tokens_of, found)) == [alone[index] for index in order]
+
+
+@pytest.mark.parametrize("memory", ["draft", "source+draft"])
+@pytest.mark.parametrize("search", [Search(3, 0, 7, 1.0, 3), Search(6, 3, 20, groups=3, diversity_penalty=1.0)])
+def test_the_caches_of_a_gpu_change_nothing(bart, monkeypatch, search, memory):
+    """Here on the reference kernels, which are quick enough for documents to leave at many steps and revisions."""
+    model = freeze(Pretrained.open(bart).with_extras(revises=True, revision_memory=memory))
+    sources = random_sources(12)
+    wanted = list(draft_and_revise(model, sources, search, 4))
+    assert len({len(versions) for versions in wanted}) > 1
+    monkeypatch.setattr(revise, "uses_triton", lambda device: True)
+    monkeypatch.setattr(revise, "ShrinkingStepper", None)
+    for found, versions in zip(draft_and_revise(model, sources, search, 4), wanted, strict=True):
+        assert tokens_of(found) == tokens_of(versions)
+        assert [one.score for one in found] == pytest.approx([one.score for one in versions], abs=1e-4)
 
 
 @pytest.mark.parametrize("groups", [1, 2])

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from segre_kernels.backend import launch
 
-_TILE, _WARPS = 64, 8  # with fewer warps, a tile of 4-grams spills
+_TILE = 64
 _FEWEST_LANES = 256  # nearly every batch fits, so one compilation serves a run
 
 
@@ -114,7 +114,8 @@ def edit_distance_kernel(
 def overlap(tokens_N: Tensor, offsets_T: Tensor, reference_T: Tensor, draft_T: Tensor, order: int) -> Tensor:
     counts_T4 = tokens_N.new_empty(len(reference_T), 4, dtype=torch.long)
     tensors = (tokens_N, offsets_T, reference_T.contiguous(), draft_T.contiguous(), counts_T4)
-    launch(overlap_kernel, (len(reference_T),), *tensors, ORDER=order, TILE=_TILE, num_warps=_WARPS)
+    # Left to itself, the assembler spills a few registers to fit more programs on the chip.
+    launch(overlap_kernel, (len(reference_T),), *tensors, ORDER=order, TILE=_TILE, num_warps=8, maxnreg=255)
     return counts_T4.T
 
 

@@ -20,7 +20,7 @@ from segre_dist.objectives.rewards import LEXICAL_REWARDS, Comparison, RewardBat
 class Segre(Objective):
     """In a request, each path's first text is the reference, and one of the two paths also has the candidates."""
 
-    revises = uses_candidates = True
+    revises = True
 
     def __init__(self, config: ObjectiveConfig, pretrained: Pretrained, read: ReadWeight, device: torch.device) -> None:
         super().__init__(config, pretrained, read, device)
