@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
@@ -16,10 +17,35 @@ from pydantic import (
     model_validator,
 )
 
+from segre_dist.errors import suggestion
+
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
 RevisionMemory = Literal["source+draft", "draft"]
 Split = Literal["train", "validation", "test"]
 Share = Annotated[float, Field(ge=0, le=1)]
+Mbr = Literal["off", "versions", "beams", "diverse"]
+
+FROM_SCRATCH = "from_scratch"  # as a model's name
+
+# Where an objective's defaults are not SeGRe's. BRIO's and GOLD's are their authors' for CNN/DailyMail.
+OBJECTIVE_DEFAULTS: dict[str, dict[str, Any]] = {
+    "mle": {"nll_weight": 1.0},
+    "brio": {"er_weight": 10.0, "nll_weight": 0.1, "label_smoothing": 0.1, "scale": 1.0, "alpha": 2.0},
+    "gold_p": {"nll_weight": 1.0, "label_smoothing": 0.1, "reward_floor": 1.0},
+    "gold_s": {"nll_weight": 1.0, "label_smoothing": 0.1, "importance_floor": 0.1},
+    "slic": {"nll_weight": 1.0, "scale": 1.0, "alpha": 0.0, "margin": 1.0, "quality": "latent"},
+}
+
+
+def _name_or_code(*names: str) -> AfterValidator:
+    """One of the names, or module:attribute for a user's own code."""
+
+    def check(value: str) -> str:
+        if value not in names and ":" not in value:
+            raise ValueError(f"{value} is unknown. {suggestion(value, names)} Your own is named as module:attribute")
+        return value
+
+    return AfterValidator(check)
 
 
 class Section(BaseModel):
@@ -47,13 +73,35 @@ class Section(BaseModel):
                 yield prefix + name, field
 
 
+class ScratchConfig(Section):
+    tokens: Literal["subwords", "words"] = "subwords"
+    """Byte-level BPE `subwords`, or `words` with an unknown word for the rest."""
+    vocabulary: Annotated[int, Field(ge=4)] = 32_000
+    """Most tokens, from the training documents and references."""
+    width: PositiveInt = 512
+    """Of the model. Its feed-forward layers are four times as wide."""
+    layers: PositiveInt = 6
+    """Of the encoder, and of the decoder."""
+    heads: PositiveInt = 8
+    """Of each attention."""
+
+    @model_validator(mode="after")
+    def _heads_divide_the_width(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError(f"width ({self.width}) must be a multiple of heads ({self.heads})")
+        return self
+
+
 class ModelConfig(Section):
     name: str = "facebook/bart-large-cnn"
-    """A BART checkpoint or a trained model: a hub name or a folder."""
+    """A BART or PEGASUS checkpoint, or a trained model: a hub name or a folder. Or `from_scratch`."""
     dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
     """Residual dropout, and a cap on the other kinds, so 0 turns all off. Default: the checkpoint's."""
     revision_memory: RevisionMemory = "source+draft"
     """What the decoder attends to when it revises: `source+draft`, or `draft` as in Eq. 4."""
+    pointer: bool = False
+    """Add a pointer-generator head, which copies from what the decoder attends to."""
+    scratch: ScratchConfig = ScratchConfig()
 
 
 class Limits(Section):
@@ -92,6 +140,10 @@ class CandidatesConfig(Section):
     """Groups of diverse beam search; 1 is plain beam search. Default: one for each candidate."""
     diversity_penalty: NonNegativeFloat = 1.0
     """What a token loses for each beam of an earlier group that took it at the same step."""
+    refresh_every: PositiveInt | None = None
+    """Make no stored pool. Instead, every so many updates, the model in training writes the candidates for the next."""
+    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """With `refresh_every`, a moving average writes them, which keeps this share of itself at each update."""
 
     @property
     def group_count(self) -> int:
@@ -104,22 +156,28 @@ class CandidatesConfig(Section):
             raise ValueError(f"count ({self.count}) must be a multiple of groups ({groups})")
         if groups > 1 and self.diversity_penalty == 0:
             raise ValueError("with diversity_penalty=0 all groups give the same text; raise it, or set groups=1")
+        if self.momentum and not self.refresh_every:
+            raise ValueError("momentum is for online candidates, so set refresh_every too")
         return self
 
 
 class ObjectiveConfig(Section):
-    name: Literal["segre", "mle"] = "segre"
-    """`segre`, or `mle` to train a plain BART on the references alone."""
+    name: Annotated[str, _name_or_code("segre", *OBJECTIVE_DEFAULTS)] = "segre"
+    """`segre`, or a baseline with one encoder: `mle`, `brio`, `gold_p`, `gold_s` or `slic`. Their defaults differ."""
     er_weight: NonNegativeFloat = 1.0
-    """Weight of the expected-reward loss."""
+    """Weight of the loss over candidates: SeGRe's expected reward, or BRIO's or SLiC's ranking."""
     nll_weight: NonNegativeFloat = 0.05
-    """Weight of the reference's negative log-likelihood. Under `mle` the default is 1."""
+    """Weight of the loss on the reference: its negative log-likelihood, GOLD's loss or SLiC's KL divergence."""
     nll_reduction: Literal["mean", "sum"] = "mean"
     """`mean` over tokens, or `sum` over each reference as in Eq. 2."""
     label_smoothing: Share = 0.0
     """Share of the NLL's target that is spread over the vocabulary."""
-    lexical_reward: Literal["rouge1", "new_tokens"] = "rouge1"
-    """`rouge1`, the gain in ROUGE-1 F1 over token ids, or `new_tokens`, which is Eq. 7."""
+    coverage_weight: NonNegativeFloat = 0.0
+    """Weight of the coverage loss, relative to the reference's NLL."""
+    lexical_reward: Annotated[str, _name_or_code("rouge1", "new_tokens", "synonyms")] = "rouge1"
+    """The gain in `rouge1` F1 over token ids; `new_tokens`, which is Eq. 7; or that with WordNet's `synonyms`."""
+    semantic_reward: Literal["encoders", "bertscore"] = "encoders"
+    """The gain in nearness among the momentum `encoders`' states (Eq. 6), or in `bertscore` F1."""
     semantic_share: Share = 0.5
     """Weight of the semantic reward against the lexical one (xi in Eq. 8). At 0 no momentum encoders run."""
     edit_weight: NonNegativeFloat = 0.0
@@ -132,15 +190,31 @@ class ObjectiveConfig(Section):
     """The exponent in that formula. Eq. 10 has 0."""
     draft_rate: Share = 0.25
     """Share of documents whose candidates are scored as drafts and not as revisions."""
-
-    @property
-    def uses_candidates(self) -> bool:
-        return self.name != "mle"
+    quality: Literal["rouge_mean", "rouge_harmonic", "bertscore", "latent"] = "rouge_mean"
+    """What BRIO and SLiC rank by: the mean of three ROUGE scores, the harmonic mean of -1 and -2, or a similarity."""
+    margin: NonNegativeFloat = 0.001
+    """Of BRIO's and SLiC's hinge losses."""
+    slic_loss: Literal["rank", "margin", "list", "reward"] = "rank"
+    """SLiC's calibration loss: `rank`, `margin`, `list` or `reward`."""
+    regularizer: Literal["kl", "nll"] = "kl"
+    """SLiC's loss on the reference: the `kl` divergence from the first model, or the `nll`."""
+    importance_floor: Share = 0.0
+    """GOLD's least importance weight (u)."""
+    reward_floor: NonNegativeFloat = 0.0
+    """GOLD's least reward for a token (c)."""
+    sync_every: PositiveInt = 5000
+    """Updates between refreshes of the copy that gives GOLD's importance weights."""
+    bertscore_model: str = "FacebookAI/roberta-large"
+    """For BERTScore as a reward or a quality."""
+    bertscore_layer: PositiveInt | None = None
+    """Its layer. Default: the usual one for that model."""
+    wordnet: str | None = None
+    """A folder of WordNet's database files, for `synonyms`. Default: NLTK's, which `segre fetch` downloads."""
 
     @model_validator(mode="before")
     @classmethod
-    def _mle_is_unweighted(cls, values: dict[str, Any]) -> dict[str, Any]:
-        return {"nll_weight": 1.0, **values} if values.get("name") == "mle" else values
+    def _with_own_defaults(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return OBJECTIVE_DEFAULTS.get(values.get("name", ""), {}) | values
 
 
 class Budget(Section):
@@ -149,7 +223,7 @@ class Budget(Section):
     epochs: NonNegativeInt | None = None
     """Passes over the data. Setting this clears a recipe's `steps`. With neither, `train` makes one and `mle` none."""
     lr: PositiveFloat | None = None
-    """The rate is lr * min(step^-0.5, step * warmup^-1.5). Default: the value that makes it peak at 3.65e-5."""
+    """The rate is lr * min(step^-0.5, step * warmup^-1.5). By default it peaks at 3.65e-5, or 7e-4 from scratch."""
     warmup: NonNegativeInt | None = None
     """Updates until the peak. Default: a tenth of all updates, and at most 3000."""
 
@@ -205,6 +279,8 @@ class DecodeOptions(Section):
     """A finished beam's score is divided by its length to this power. Default: the checkpoint's."""
     no_repeat_ngram: NonNegativeInt | None = None
     """No n-gram of this size may repeat; 0 turns that off. Default: the checkpoint's."""
+    mbr: Mbr | None = None
+    """Keep the text that agrees most with the rest, among the `versions`, a search's `beams` or `diverse` ones."""
 
     @model_validator(mode="after")
     def _lengths_are_ordered(self) -> Self:
@@ -216,6 +292,9 @@ class DecodeOptions(Section):
 class DecodeConfig(DecodeOptions):
     lengths_from_data: bool = False
     """Take the length limits that are not set from the training references: their 5th and 99th percentiles."""
+
+
+_ALSO_IN_MLE = {"label_smoothing", "coverage_weight"}
 
 
 class Config(Section):
@@ -242,5 +321,5 @@ class Config(Section):
         """The settings of the MLE stage, if there is one."""
         if not (self.mle.steps or self.mle.epochs):
             return None
-        objective = ObjectiveConfig(name="mle", label_smoothing=self.objective.label_smoothing)
+        objective = ObjectiveConfig(name="mle", **self.objective.model_dump(include=_ALSO_IN_MLE))
         return self.changed(objective=objective, train=dict(self.mle), validation={"step_0_competes": True})

@@ -72,9 +72,10 @@ def recover_folder(folder: Path) -> None:
 
 
 def check_version(found: Any, version: int, where: Path | str) -> None:
-    if found != version:
+    """Later versions only add fields, and readers give those a default."""
+    if found not in range(1, version + 1):
         raise UserError(
-            f"{where} has format version {found}, and this release reads version {version}. "
+            f"{where} has format version {found}, and this release reads up to version {version}. "
             "Upgrade segre-dist if a newer release wrote it."
         )
 

@@ -1,16 +1,18 @@
 """The public interface for writing summaries."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
-from itertools import tee
+from itertools import chain, repeat, tee
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 
-from segre_dist.config import DecodeOptions
+from segre_dist.config import DecodeOptions, Mbr
 from segre_dist.data.tokenizer import Text
+from segre_dist.decode.beam import Hypothesis
 from segre_dist.decode.frozen import FrozenModel
+from segre_dist.decode.mbr import most_agreed
 from segre_dist.decode.revise import draft_and_revise
 from segre_dist.decode.settings import Search
 from segre_dist.errors import UserError
@@ -31,11 +33,12 @@ class Version:
 @dataclass(frozen=True)
 class Summary:
     versions: list[Version]  # the draft, then each revision up to the first that changed nothing
-    truncated: bool  # whether the document was cut to the model's limit
+    truncated: bool  # whether the document, or a given draft, was cut to the model's limit
+    chosen: int = -1  # the version that is the result: the last, unless minimum Bayes risk chose among them
 
     @property
     def text(self) -> str:
-        return self.versions[-1].text
+        return self.versions[self.chosen].text
 
     def after(self, revisions: int) -> Version:
         """The version after so many revisions, also where revising stopped early."""
@@ -44,7 +47,15 @@ class Summary:
     def row(self, id: str | int, document: str, reference: str | list[str] | None) -> dict[str, Any]:
         """As a row of a predictions file."""
         given = {} if reference is None else {"reference": reference}
-        return {"id": id, "document": document, "prediction": self.text, **given, **asdict(self)}
+        found = {"versions": list(map(asdict, self.versions)), "truncated": self.truncated}
+        return {"id": id, "document": document, "prediction": self.text, **given, **found}
+
+
+class _Input(NamedTuple):
+    document: str
+    source: Text
+    draft: str | None = None
+    draft_tokens: Text | None = None
 
 
 class Summarizer:
@@ -53,7 +64,7 @@ class Summarizer:
 
     @classmethod
     def from_pretrained(cls, name: str | Path, dtype: str = "auto", device: str | torch.device | None = None) -> Self:
-        """Loads a trained model or any BART checkpoint, from a folder or the hub.
+        """Loads a trained model or any BART or PEGASUS checkpoint, from a folder or the hub.
 
         `dtype` is "float32", "bfloat16", or "auto" for bfloat16 where the hardware has it.
         """
@@ -74,15 +85,23 @@ class Summarizer:
         max_length: int | None = None,
         length_penalty: float | None = None,
         no_repeat_ngram: int | None = None,
+        mbr: Mbr | None = None,
+        drafts: Iterable[str | None] | None = None,
         batch_size: int | None = None,
     ) -> list[Summary]:
-        """One summary for each document, in order. What is not given comes from the checkpoint."""
+        """One summary for each document, in order. What is not given comes from the checkpoint.
+
+        `drafts` has, for each document, another system's summary to revise, or None.
+        """
         if isinstance(documents, str):
             raise UserError("summarize takes a list of documents. For a single one, call summarize([text]).")
         documents = list(documents)
         for index, document in enumerate(documents):
             if not isinstance(document, str) or not document.strip():
                 raise UserError(f"Document {index} is blank or not text.")
+        given_drafts = [None] * len(documents) if drafts is None else list(drafts)
+        if isinstance(drafts, str) or len(given_drafts) != len(documents):
+            raise UserError(f"drafts must be a list with a text or None for each of the {len(documents)} documents.")
         if batch_size is not None and batch_size < 1:
             raise UserError(f"batch_size must be at least 1, not {batch_size}.")
         given = {
@@ -92,22 +111,45 @@ class Summarizer:
             "max_length": max_length,
             "length_penalty": length_penalty,
             "no_repeat_ngram": no_repeat_ngram,
+            "mbr": mbr,
         }
         pretrained, options = self._model.pretrained, checked(DecodeOptions, given)
-        return list(self.stream(documents, Search.of(pretrained, options), options.revisions, batch_size))
+        search = Search.of(pretrained, options)
+        return list(self.stream(documents, search, options.revisions, batch_size, given_drafts))
 
     def stream(
-        self, documents: Iterable[str], search: Search, revisions: int | None, batch_size: int | None = None
+        self,
+        documents: Iterable[str],
+        search: Search,
+        revisions: int | None,
+        batch_size: int | None = None,
+        drafts: Iterable[str | None] = (),
     ) -> Iterator[Summary]:
         """Yields summaries as their batches finish, and reads only one batch ahead."""
+        revisions = self._model.pretrained.extras.revisions if revisions is None else revisions
+        inputs, for_sources, for_drafts = tee(map(self._input, documents, chain(drafts, repeat(None))), 3)
+        sources, given = (one.source.tokens for one in for_sources), (one.draft_tokens for one in for_drafts)
+        results = draft_and_revise(self._model, sources, search, revisions, batch_size, given)
+        for hypotheses, one in zip(results, inputs, strict=True):
+            yield self._summary(one, hypotheses, search)
+
+    def _input(self, document: str, draft: str | None) -> _Input:
         pretrained = self._model.pretrained
-        tokenizer, extras = pretrained.tokenizer, pretrained.extras
-        sources: Iterator[Text] = (tokenizer.encode([document], extras.max_source_length)[0] for document in documents)
-        sources, ahead = tee(sources)
-        revisions = extras.revisions if revisions is None else revisions
-        results = draft_and_revise(self._model, (source.tokens for source in ahead), search, revisions, batch_size)
-        for hypotheses, source in zip(results, sources, strict=True):
-            versions = [
-                Version(tokenizer.decode(one.text.tokens), one.text.tokens.tolist(), one.logprobs) for one in hypotheses
-            ]
-            yield Summary(versions, source.cut)
+        limit, positions = pretrained.extras.max_source_length, pretrained.config.max_position_embeddings
+        [source] = pretrained.tokenizer.encode([document], limit)
+        if draft is None or not draft.strip():
+            return _Input(document, source)
+        return _Input(
+            document, source, draft, *pretrained.tokenizer.encode_summaries([draft], positions, [document], limit)
+        )
+
+    def _summary(self, given: _Input, hypotheses: Sequence[Hypothesis], search: Search) -> Summary:
+        pretrained, tokens = self._model.pretrained, [one.text.tokens for one in hypotheses]
+        texts = [pretrained.tokenizer.decode(ids, given.document) for ids in tokens]
+        if given.draft is not None:  # as it was written, which its tokens may not give back
+            texts[0] = given.draft
+        versions = [
+            Version(text, one.text.tokens.tolist(), one.logprobs) for text, one in zip(texts, hypotheses, strict=True)
+        ]
+        chosen = -1 - most_agreed(tokens[::-1], pretrained.special) if search.mbr == "versions" else -1
+        return Summary(versions, given.source.cut or bool(given.draft_tokens and given.draft_tokens.cut), chosen)

@@ -156,7 +156,7 @@ def test_a_write_that_fails_keeps_the_last_checkpoint(go, recipe):
 
 
 def test_the_estimate_of_disk_space_is_what_a_run_writes(go, recipe, bart):
-    folder, size = go(), Footprint.of(load_config(str(recipe)), Pretrained.open(bart))
+    folder, size = go(), Footprint.of(load_config(str(recipe)), Pretrained.open(bart).config)
     assert size.checkpoint == pytest.approx(sum(x.nbytes for x in checkpoint_tensors(folder).values()), rel=0.01)
     require_space(folder, size.checkpoint, [])
     with pytest.raises(UserError, match="is free"):

@@ -16,7 +16,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.add_typer(scoring.app)
 app.add_typer(cluster.app)
 
-Recipe = Annotated[str, typer.Argument(help="A YAML file, or demo, custom, cnndm, xsum, paper_cnndm or paper_xsum.")]
+Recipe = Annotated[str, typer.Argument(help="A YAML file, or a shipped recipe such as demo, custom or cnndm.")]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as train.steps=100.")]
 
 
@@ -68,9 +68,12 @@ def train(recipe: Recipe, overrides: Overrides = None) -> None:
 
 @app.command()
 def summarize(
-    model: Annotated[str, typer.Argument(help="A trained model or any BART checkpoint: a folder or a hub name.")],
+    model: Annotated[str, typer.Argument(help="A trained model or a BART or PEGASUS: a folder or a hub name.")],
     input: Annotated[
-        Path, typer.Argument(exists=True, dir_okay=False, help='JSON Lines with a "document" in each row.')
+        Path,
+        typer.Argument(
+            exists=True, dir_okay=False, help='JSON Lines with a "document" in each row, and perhaps a "draft".'
+        ),
     ],
     output: Annotated[Path | None, typer.Option(dir_okay=False, help="Write JSON Lines to this file.")] = None,
     beams: Annotated[int | None, typer.Option(help="Beam width.")] = None,
@@ -82,6 +85,10 @@ def summarize(
     max_length: Annotated[int | None, typer.Option(help="Most tokens in a summary.")] = None,
     length_penalty: Annotated[float | None, typer.Option(help="Higher values favour longer summaries.")] = None,
     no_repeat_ngram: Annotated[int | None, typer.Option(help="No n-gram of this size may repeat; 0 is off.")] = None,
+    mbr: Annotated[
+        Literal["off", "versions", "beams", "diverse"] | None,
+        typer.Option(help="Keep the text that agrees most with these others."),
+    ] = None,
 ) -> None:
     """Summarize documents. Options mean what they do in transformers, and default to the checkpoint's."""
     from segre_dist.config import DecodeOptions
@@ -96,6 +103,7 @@ def summarize(
             "max_length": max_length,
             "length_penalty": length_penalty,
             "no_repeat_ngram": no_repeat_ngram,
+            "mbr": mbr,
         },
     )
     from segre_dist.pipeline.summarize import summarize_file

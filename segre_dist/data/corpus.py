@@ -132,7 +132,7 @@ def _tokenised(
             raise stopping.Stopped
         ids, documents, summaries = zip(*chunk, strict=True)
         sources = tokenizer.encode(documents, source_limit)
-        references = tokenizer.encode_summaries(summaries, summary_limit)
+        references = tokenizer.encode_summaries(summaries, summary_limit, documents, source_limit)
         for name, summary, source in zip(ids, summaries, sources, strict=True):
             content.update(json.dumps([name, summary, len(source.tokens)]).encode() + source.tokens.tobytes())
         columns: dict[str, Any] = {"id": ids, "document": documents, "summary": summaries}

@@ -1,7 +1,7 @@
 """Batches without padding: texts laid end to end, with the indices that say who attends to what."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -49,6 +49,9 @@ class Request:
     drafted: Sequence[Text]  # scored given the source
     draft: Tokens | None = None
     revised: Sequence[Text] = ()  # scored as revisions of `draft`
+    notes: Mapping[str, Any] = field(default_factory=dict)  # what the objective wants back with the scores
+    coverage: bool = False  # whether each token's coverage loss is wanted
+    distribution: bool = False  # and the whole distribution at each chosen token of the first text
 
     @property
     def texts(self) -> list[Text]:
@@ -84,6 +87,8 @@ class ScoreBatch:
     chosen_N: Tensor  # 1 for the targets in a `chosen_span`, else 0
     cross: Segments  # one for each (document, memory)
     memory_rows_M: Tensor  # the segments' keys, as rows of the source states followed by the draft states
+    coverage: bool
+    distribution_R: Tensor | None  # the targets whose whole distribution is wanted
 
     @classmethod
     def of(
@@ -103,6 +108,12 @@ class ScoreBatch:
                     rows.append(keys)
         targets = [text for request in requests for text in request.texts]
         drafts = [request.draft for request in requests if request.draft is not None]
+        starts = np.cumsum([0, *(sum(len(text.tokens) for text in request.texts) for request in requests[:-1])])
+        whole = [
+            start + np.array(chosen_span(request.drafted[0], special), int)
+            for start, request in zip(starts, requests, strict=True)
+            if request.distribution
+        ]
         return cls(
             sources=Packed.of([request.source for request in requests], device),
             drafts=Packed.of(drafts, device) if drafts else None,
@@ -111,6 +122,8 @@ class ScoreBatch:
             chosen_N=_joined([_chosen(text, special) for text in targets], device),
             cross=Segments(queries, [len(keys) for keys in rows]),
             memory_rows_M=_joined(rows, device),
+            coverage=any(request.coverage for request in requests),
+            distribution_R=_joined(whole, device) if whole else None,
         )
 
     def sums(self, values_N: Tensor) -> Tensor:

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from segre_dist.data.tables import TOKENS, open_table, write_table
 from segre_dist.data.tokenizer import Text, Tokens
@@ -27,6 +29,7 @@ _SCHEMA = pa.schema(
         "score": pa.list_(pa.float32()),
     }
 )
+_NOTE_SCHEMA = pa.schema({"values": pa.list_(pa.float32())})
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Pool:
     def __init__(self, folder: Path, documents: int, stamp: Mapping[str, Any], model: str) -> None:
         """Opens the pool in `folder`, or starts one. Candidates made under another `stamp` are refused."""
         self.folder, self._documents, self._stamp = folder, documents, stamp
-        self._tables: dict[int, pa.Table] = {}
+        self._tables: dict[Path, pa.Table] = {}
         manifest = folder / _MANIFEST
         if not any(folder.glob("shard-*.arrow")):
             size = max(_MIN_SHARD_SIZE, math.ceil(documents / _MAX_SHARDS))
@@ -60,28 +63,47 @@ class Pool:
             )
         return stored
 
+    @property
+    def shards(self) -> range:
+        return range(math.ceil(self._documents / self._shard_size))
+
     def missing_shards(self) -> list[int]:
-        shards = range(math.ceil(self._documents / self._shard_size))
-        return [shard for shard in shards if not self._path(shard).exists()]
+        return [shard for shard in self.shards if not self._path(shard).exists()]
 
     def documents_of(self, shard: int) -> range:
         return range(self._documents)[shard * self._shard_size : (shard + 1) * self._shard_size]
 
     def write_shard(self, shard: int, ids: Sequence[str], candidates: Sequence[Sequence[Candidate]]) -> None:
         self._checked_manifest()  # which a job with other settings may have replaced while the pool was empty
+        for note in self.folder.glob(f"notes/*/{self._path(shard).name}"):  # on a shard that was lost
+            note.unlink(missing_ok=True)
         columns = {name: [[getattr(one, name) for one in row] for row in candidates] for name in _SCHEMA.names[1:]}
         write_table(self._path(shard), _SCHEMA, [{"id": ids, **columns}])
 
     def candidates(self, document: int) -> list[Text]:
         shard, row = divmod(document, self._shard_size)
-        if shard not in self._tables:
-            self._tables[shard] = open_table(self._path(shard))
-        table = self._tables[shard]
+        table = self._table(self._path(shard))
         pairs = zip(table["tokens"][row].values, table["cut"][row].as_py(), strict=True)
         return [Text(tokens.values.to_numpy(), cut) for tokens, cut in pairs]
 
-    def _path(self, shard: int) -> Path:
-        return self.folder / f"shard-{shard:05d}.arrow"
+    def has_note(self, key: str, shard: int) -> bool:
+        """A note is a list of numbers about each document, such as its candidates' ROUGE."""
+        return self._path(shard, key).exists()
+
+    def write_note(self, key: str, shard: int, values: Sequence[NDArray[np.float32]]) -> None:
+        write_table(self._path(shard, key), _NOTE_SCHEMA, [{"values": values}])
+
+    def note(self, key: str, document: int) -> NDArray[np.float32]:
+        shard, row = divmod(document, self._shard_size)
+        return self._table(self._path(shard, key))["values"][row].values.to_numpy()
+
+    def _table(self, path: Path) -> pa.Table:
+        if path not in self._tables:
+            self._tables[path] = open_table(path)
+        return self._tables[path]
+
+    def _path(self, shard: int, note: str | None = None) -> Path:
+        return (self.folder / "notes" / note if note else self.folder) / f"shard-{shard:05d}.arrow"
 
 
 def pool_bytes(candidates: int, max_length: int) -> int:

@@ -25,7 +25,7 @@ class Text:
 @dataclass(frozen=True)
 class SpecialTokens:
     start: int  # the decoder's first input
-    bos: int
+    bos: int | None  # PEGASUS has none
     eos: int
     pad: int
     forced_first: int | None  # what search must emit first
@@ -33,30 +33,79 @@ class SpecialTokens:
 
 
 class Tokenizer:
-    def __init__(self, stock: Any, special: SpecialTokens, lowercase: bool) -> None:
-        self.stock, self.special, self.lowercase = stock, special, lowercase
+    def __init__(self, stock: Any, special: SpecialTokens, lowercase: bool, copied_unknown: int | None = None) -> None:
+        """With `copied_unknown`, a document's k-th distinct word of that id gets the k-th id after the vocabulary."""
+        self.stock, self.special, self.lowercase, self._unknown = stock, special, lowercase, copied_unknown
         self._backend = copy.deepcopy(stock.backend_tokenizer)
         self._backend.no_truncation()
         self._backend.no_padding()
         # "</s>" or "<mask>" in a document is text. As a token, <mask> is not even in bart-large-cnn's table.
         self._backend.encode_special_tokens = True
+        self._first = [] if special.bos is None else [special.bos]
+        self._size = self._backend.get_vocab_size()
 
     @cached_property
     def fingerprint(self) -> str:
-        return digest(self._backend.to_str(), self.special.bos, self.special.eos, self.lowercase)
+        copying = [] if self._unknown is None else [self._unknown]
+        return digest(self._backend.to_str(), self.special.bos, self.special.eos, self.lowercase, *copying)
 
     def encode(self, texts: Sequence[str], limit: int) -> list[Text]:
         """A text longer than `limit` is cut and keeps its end token."""
-        texts = [text.lower() for text in texts] if self.lowercase else list(texts)
-        bodies = (encoding.ids for encoding in self._backend.encode_batch_fast(texts, add_special_tokens=False))
+        if self._unknown is None:
+            encodings = self._backend.encode_batch_fast(list(map(self._cased, texts)), add_special_tokens=False)
+            return [self._text(encoding.ids, limit) for encoding in encodings]
+        return [self._with_copies(text, self._unknown_words(text), limit) for text in texts]
+
+    def encode_summaries(
+        self, texts: Sequence[str], limit: int, documents: Sequence[str] = (), source_limit: int | None = None
+    ) -> list[Text]:
+        """Line breaks mark sentences for ROUGE. The model gets a space there, as in the text that BART writes.
+
+        A model that copies unknown words needs the `documents`, and the limit that cuts them.
+        """
+        texts = [" ".join(text.split()) for text in texts]
+        if self._unknown is None:
+            return self.encode(texts, limit)
+        pairs = zip(texts, documents, strict=True)
+        return [self._with_copies(text, self._unknown_words(one, source_limit), limit) for text, one in pairs]
+
+    def decode(self, tokens: Tokens, document: str = "") -> str:
+        if self._unknown is None:
+            return self.stock.decode(tokens.tolist(), skip_special_tokens=True)
+        copies = dict(enumerate(self._unknown_words(document), self._size))
+        ids = (id for id in tokens.tolist() if id not in self.stock.all_special_ids)
+        return " ".join(
+            copies.get(id) or self._backend.id_to_token(self._unknown if id >= self._size else id) for id in ids
+        )
+
+    def whole_words(self, words: Sequence[str]) -> list[int]:
+        """The ids of those that are a single known token in the middle of a sentence."""
+        spaced = [" " + self._cased(word) for word in words]
+        found = (one.ids for one in self._backend.encode_batch_fast(spaced, add_special_tokens=False))
         return [
-            Text(np.array([self.special.bos, *body[: limit - 2], self.special.eos], np.int32), len(body) > limit - 2)
-            for body in bodies
+            ids[0] for ids, word in zip(found, spaced, strict=True) if self._backend.decode(ids[:1]).strip() == word[1:]
         ]
 
-    def encode_summaries(self, texts: Sequence[str], limit: int) -> list[Text]:
-        """Line breaks mark sentences for ROUGE. The model gets a space there, as in the text that BART writes."""
-        return self.encode([" ".join(text.split()) for text in texts], limit)
+    def _cased(self, text: str) -> str:
+        return text.lower() if self.lowercase else text
 
-    def decode(self, tokens: Tokens) -> str:
-        return self.stock.decode(tokens.tolist(), skip_special_tokens=True)
+    def _room(self, limit: int) -> int:
+        return limit - len(self._first) - 1
+
+    def _text(self, ids: list[int], limit: int) -> Text:
+        room = self._room(limit)
+        return Text(np.array([*self._first, *ids[:room], self.special.eos], np.int32), len(ids) > room)
+
+    def _words(self, text: str) -> list[tuple[int, str]]:
+        text = self._cased(text)
+        encoding = self._backend.encode(text, add_special_tokens=False)
+        return [(id, text[start:end]) for id, (start, end) in zip(encoding.ids, encoding.offsets, strict=True)]
+
+    def _unknown_words(self, document: str, limit: int | None = None) -> list[str]:
+        """In the order in which they first stand, so a cut takes some from the end and renumbers none."""
+        words = self._words(document)[: limit and self._room(limit)]
+        return list(dict.fromkeys(word for id, word in words if id == self._unknown))
+
+    def _with_copies(self, text: str, unknown_words: Sequence[str], limit: int) -> Text:
+        copies = {word: id for id, word in enumerate(unknown_words, self._size)}
+        return self._text([copies.get(word, id) for id, word in self._words(text)], limit)

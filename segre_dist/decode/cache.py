@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from segre_dist.model import pointer
 from segre_dist.model.layers import Stack
 from segre_kernels.attention import ancestry_attention, shared_attention
 
@@ -49,6 +50,30 @@ class MemoryCache:
 
     def __call__(self, layer: int, q_NHE: Tensor, kv: Sequence[Tensor], dropout: float) -> Tensor:
         return shared_attention(q_NHE, self._queries, [self._blocks[document][layer] for document in self._documents])
+
+
+class CopyingMemory(MemoryCache):
+    """For a pointer. It also knows the token of each key, and what the last layer asked."""
+
+    def __init__(self, stack: Stack, sources: Sequence[Tensor], tokens: Sequence[Tensor]) -> None:
+        super().__init__(stack, sources)
+        self._source_tokens, self._tokens = tokens, list(tokens)
+
+    def set_draft_tokens(self, documents: Sequence[int], drafts: Sequence[Tensor], with_source: bool) -> None:
+        for document, draft in zip(documents, drafts, strict=True):
+            self._tokens[document] = torch.cat([self._source_tokens[document], draft]) if with_source else draft
+
+    def __call__(self, layer: int, q_NHE: Tensor, kv: Sequence[Tensor], dropout: float) -> Tensor:
+        self._last_q_NHE = q_NHE
+        return super().__call__(layer, q_NHE, kv, dropout)
+
+    def copied(self, size: int) -> Tensor:
+        """N x `size`: the attention of the last queries on each id."""
+        parts = []
+        for document, q_NHE in zip(self._documents, self._last_q_NHE.split(list(self._queries)), strict=True):
+            weights_NM = pointer.attention_weights(q_NHE, self._blocks[document][-1][0].transpose(0, 1))
+            parts.append(pointer.copied(weights_NM, self._tokens[document], size))
+        return torch.cat(parts)
 
 
 class AncestryCache:

@@ -5,7 +5,10 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
+from segre_dist.decode.cache import CopyingMemory
+from segre_dist.model.architecture import output_size
 from segre_dist.model.layers import Attend, Linear
+from segre_dist.model.pointer import mix_all
 from segre_dist.model.precision import resolve_dtype
 from segre_dist.model.pretrained import Pretrained
 from segre_dist.model.segre import SeGRe
@@ -41,7 +44,11 @@ class FrozenModel:
         """One step of the decoder, N x V in fp32. A CUDA graph replays it, so it must read no value on the host."""
         decoder = self.model.decoder
         x_ND = decoder.position(self.model.embed(tokens_N), position_1)
-        return self.output_layer(decoder(x_ND, own, across)).log_softmax(1, dtype=torch.float32)
+        hidden_ND = decoder(x_ND, own, across)
+        logp_NV = self.output_layer(hidden_ND).log_softmax(1, dtype=torch.float32)
+        if self.model.pointer is None or not isinstance(across, CopyingMemory):
+            return logp_NV
+        return mix_all(self.model.pointer(hidden_ND), logp_NV, across.copied(output_size(self.model.config)))
 
     @classmethod
     def load(cls, pretrained: Pretrained, precision: str, device: torch.device) -> Self:

@@ -1,21 +1,25 @@
 """Draft, then revise."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice, repeat
+from typing import TypeVar
 
 import numpy as np
 import torch
 
-from segre_dist.data.packing import Packed
-from segre_dist.data.tokenizer import Tokens
+from segre_dist.data.packing import Packed, Request, ScoreBatch
+from segre_dist.data.tokenizer import Text, Tokens
 from segre_dist.decode.beam import Hypothesis, Stepper, beam_search
-from segre_dist.decode.cache import MemoryCache
+from segre_dist.decode.cache import CopyingMemory, MemoryCache
 from segre_dist.decode.fixed_cache import PackedMemory
 from segre_dist.decode.frozen import FrozenModel
+from segre_dist.decode.mbr import most_agreed
 from segre_dist.decode.settings import Search
 from segre_dist.decode.steppers import GraphStepper, Memory, ShrinkingStepper
 from segre_dist.model.layers import within
 from segre_kernels.backend import uses_triton
+
+T = TypeVar("T")
 
 # The most documents, and the most beams over all of them, in one batch.
 _BATCH_LIMITS = {"cpu": (16, 128), "cuda": (32, 512)}
@@ -27,22 +31,26 @@ def draft_candidates(
     frozen: FrozenModel, sources: Iterable[Tokens], search: Search, batch_size: int | None = None
 ) -> Iterator[list[Hypothesis]]:
     """For each source in order, all hypotheses of one search, best first."""
-    for batch in _batches(frozen, sources, search, batch_size):
+    for batch in batches(frozen, sources, search, batch_size):
         yield from EncodedBatch(frozen, batch, search).search(range(len(batch)))
 
 
 def draft_and_revise(
-    frozen: FrozenModel, sources: Iterable[Tokens], search: Search, revisions: int, batch_size: int | None = None
+    frozen: FrozenModel,
+    sources: Iterable[Tokens],
+    search: Search,
+    revisions: int,
+    batch_size: int | None = None,
+    drafts: Iterable[Text | None] = (),
 ) -> Iterator[list[Hypothesis]]:
     """For each source in order, its draft and revisions. A revision that equals its input is the last: the rest would
-    be the same."""
-    for batch in _batches(frozen, sources, search, batch_size):
-        yield from EncodedBatch(frozen, batch, search).versions(revisions)
+    be the same. Where `drafts` has another system's text, that is the draft."""
+    for batch in batches(frozen, zip(sources, chain(drafts, repeat(None)), strict=False), search, batch_size):
+        encoded, given = zip(*batch, strict=True)
+        yield from EncodedBatch(frozen, encoded, search).versions(revisions, given)
 
 
-def _batches(
-    frozen: FrozenModel, sources: Iterable[Tokens], search: Search, size: int | None
-) -> Iterator[list[Tokens]]:
+def batches(frozen: FrozenModel, sources: Iterable[T], search: Search, size: int | None = None) -> Iterator[list[T]]:
     documents, beams = _BATCH_LIMITS[frozen.device.type]
     if uses_triton(frozen.device):
         beams = min(beams, _CACHED_TOKENS // search.max_length)
@@ -57,13 +65,18 @@ class EncodedBatch:
 
     @torch.inference_mode()
     def __init__(self, frozen: FrozenModel, sources: Sequence[Tokens], search: Search) -> None:
-        self._frozen, self._search = frozen, search
+        self._frozen, self._search, self._tokens = frozen, search, sources
         # One document fills a CPU, and its activations stay in the cache. A GPU wants them all at once.
         parts = [[source] for source in sources] if frozen.device.type == "cpu" else [sources]
         packs = [Packed.of(part, frozen.device) for part in parts]
         self._sources = [states for pack in packs for states in frozen.model.encode(pack).split(pack.lengths)]
         self._new_memory = PackedMemory if uses_triton(frozen.device) else MemoryCache
-        self._memory: Memory = self._new_memory(frozen.model.decoder, self._sources)
+        self._memory: Memory
+        if frozen.model.pointer is None:
+            self._memory = self._new_memory(frozen.model.decoder, self._sources)
+        else:
+            tokens = [tokens_M for pack in packs for tokens_M in pack.tokens_N.split(pack.lengths)]
+            self._memory = CopyingMemory(frozen.model.decoder, self._sources, tokens)
         self._reviser_memory: Memory | None = None
 
     @torch.inference_mode()
@@ -74,19 +87,38 @@ class EncodedBatch:
         stepper: Stepper = kind(frozen, memory, len(documents), search)
         return beam_search(stepper, len(documents), search, frozen.pretrained.special)
 
-    def versions(self, revisions: int) -> list[list[Hypothesis]]:
+    def versions(self, revisions: int, given: Sequence[Text | None]) -> list[list[Hypothesis]]:
         changing = list(range(len(self._sources)))
-        versions = [hypotheses[:1] for hypotheses in self.search(changing)]
+        undrafted = [document for document in changing if given[document] is None]
+        written = iter(self.search(undrafted) if undrafted else ())
+        versions = [
+            [self._best(next(written)) if draft is None else self._scored(document, draft)]
+            for document, draft in enumerate(given)
+        ]
         for _ in range(revisions):
             drafts = {document: versions[document][-1].text.tokens for document in changing}
             for document, hypotheses in zip(changing, self.revise(changing, list(drafts.values())), strict=True):
-                versions[document].append(hypotheses[0])
+                versions[document].append(self._best(hypotheses))
             changing = [
                 one for one, draft in drafts.items() if not np.array_equal(draft, versions[one][-1].text.tokens)
             ]
             if not changing:
                 break
         return versions
+
+    def _best(self, hypotheses: Sequence[Hypothesis]) -> Hypothesis:
+        if self._search.mbr not in ("beams", "diverse"):
+            return hypotheses[0]
+        return hypotheses[most_agreed([one.text.tokens for one in hypotheses], self._frozen.pretrained.special)]
+
+    @torch.inference_mode()
+    def _scored(self, document: int, draft: Text) -> Hypothesis:
+        frozen = self._frozen
+        batch = ScoreBatch.of(
+            [Request(self._tokens[document], [draft])], frozen.pretrained.special, "draft", frozen.device
+        )
+        logprobs = frozen.model(batch).logp_N.tolist()
+        return Hypothesis(draft, logprobs, sum(logprobs))
 
     @torch.inference_mode()
     def revise(self, documents: Sequence[int], drafts: Sequence[Tokens]) -> list[list[Hypothesis]]:
@@ -100,4 +132,6 @@ class EncodedBatch:
             states_ND = model.reviser(model.encoder_input(packed), within(packed.lengths), self._reviser_memory)
         with_source = self._frozen.pretrained.extras.revision_memory == "source+draft"
         self._memory.set_drafts(documents, states_ND, packed.lengths, with_source)
+        if isinstance(self._memory, CopyingMemory):
+            self._memory.set_draft_tokens(documents, packed.tokens_N.split(packed.lengths), with_source)
         return self.search(documents)

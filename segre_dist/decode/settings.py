@@ -1,14 +1,14 @@
 """The settings of a search: the user's where given, else the checkpoint's."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, Self
 
-from segre_dist.config import CandidatesConfig, DecodeOptions
+from segre_dist.config import CandidatesConfig, DecodeOptions, Mbr
 from segre_dist.errors import UserError
 from segre_dist.model.pretrained import Pretrained
 
 # For checkpoints that name no limit. The 20 tokens of `transformers` would cut most summaries short.
-_DEFAULT_MAX_LENGTH = 128
+DEFAULT_MAX_LENGTH = 128
 
 # Generation settings that would change the text and that this search lacks, with the value that turns each off.
 _UNSUPPORTED: dict[str, Any] = {
@@ -39,6 +39,7 @@ class Search:
     early_stopping: bool | Literal["never"] = False
     groups: int = 1
     diversity_penalty: float = 0.0
+    mbr: Mbr = "off"
 
     @classmethod
     def of(cls, pretrained: Pretrained, options: DecodeOptions) -> Self:
@@ -60,17 +61,25 @@ class Search:
         search = cls(
             beams=pick(options.beams, "num_beams", 1),
             min_length=pick(options.min_length, "min_length", 0),
-            max_length=pick(options.max_length, "max_length", min(_DEFAULT_MAX_LENGTH, positions)),
+            max_length=pick(options.max_length, "max_length", min(DEFAULT_MAX_LENGTH, positions)),
             length_penalty=pick(options.length_penalty, "length_penalty", 1.0),
             no_repeat_ngram=pick(options.no_repeat_ngram, "no_repeat_ngram_size", 0),
             early_stopping=pick(None, "early_stopping", False),
+            mbr=options.mbr or pretrained.extras.mbr,
         )
         pretrained.check_length("max_length", search.max_length)
-        return search
+        if search.mbr in ("beams", "diverse") and search.beams < 3:
+            raise UserError(f"mbr={search.mbr} needs at least 3 beams, since 2 texts agree with each other equally.")
+        return replace(search, groups=search.beams, diversity_penalty=1.0) if search.mbr == "diverse" else search
+
+    def stamp(self) -> dict[str, Any]:
+        """For stored records. Those of a release without `mbr` equal it while that is off."""
+        return {key: value for key, value in asdict(self).items() if (key, value) != ("mbr", "off")}
 
     def for_candidates(self, config: CandidatesConfig) -> Self:
         """The diverse search with the same lengths and blocking."""
-        return replace(self, beams=config.count, groups=config.group_count, diversity_penalty=config.diversity_penalty)
+        groups, penalty = config.group_count, config.diversity_penalty
+        return replace(self, beams=config.count, groups=groups, diversity_penalty=penalty, mbr="off")
 
     def is_at_limit(self, tokens: int) -> bool:
         """Whether a text of so many tokens after the start token can grow no further."""
@@ -90,5 +99,6 @@ class Search:
     def __str__(self) -> str:
         groups = f" in {self.groups} groups (diversity penalty {self.diversity_penalty:g})" if self.groups > 1 else ""
         blocking = f", no repeated {self.no_repeat_ngram}-gram" if self.no_repeat_ngram else ""
+        selection = "" if self.mbr == "off" else f", minimum Bayes risk ({self.mbr})"
         lengths = f"length {self.min_length} to {self.max_length}, length penalty {self.length_penalty:g}"
-        return f"{self.beams} beams{groups}, {lengths}{blocking}"
+        return f"{self.beams} beams{groups}, {lengths}{blocking}{selection}"

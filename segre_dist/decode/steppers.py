@@ -9,6 +9,7 @@ from segre_dist.decode.cache import AncestryCache, MemoryCache
 from segre_dist.decode.fixed_cache import PackedMemory, StepCache
 from segre_dist.decode.frozen import FrozenModel
 from segre_dist.decode.settings import Search
+from segre_dist.model.architecture import output_size
 from segre_kernels.graph import replayable
 
 Memory = MemoryCache | PackedMemory
@@ -18,7 +19,7 @@ class ShrinkingStepper:
     """Computes no row that it need not, which is what counts on a CPU."""
 
     def __init__(self, frozen: FrozenModel, memory: Memory, documents: int, search: Search) -> None:
-        self.device, self.vocabulary = frozen.device, frozen.pretrained.config.vocab_size
+        self.device, self.vocabulary = frozen.device, output_size(frozen.pretrained.config)
         self._frozen, self._memory, self._groups = frozen, memory, search.groups
         self._own = AncestryCache(documents * search.groups, search.beams // search.groups, frozen.device)
 
@@ -36,7 +37,7 @@ class GraphStepper:
     """Keeps every shape and address for a whole search, so that a step is one launch on a GPU."""
 
     def __init__(self, frozen: FrozenModel, memory: Memory, documents: int, search: Search) -> None:
-        self.device, self.vocabulary = frozen.device, frozen.pretrained.config.vocab_size
+        self.device, self.vocabulary = frozen.device, output_size(frozen.pretrained.config)
         rows = documents * search.beams
         self._memory, self._own = memory, StepCache(rows, search.max_length - 1, self.device)
         self._tokens_N = torch.zeros(rows, dtype=torch.long, device=self.device)

@@ -1,10 +1,10 @@
-"""Transformer layers with BART's parameter names, on packed tokens.
+"""Transformer layers with the parameter names of BART and PEGASUS, on packed tokens.
 
 A layer does not know how its queries find their keys. It is handed an `Attend` for that, so the same layer trains on
 packed batches and decodes from caches.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -15,6 +15,7 @@ from torch.utils.checkpoint import checkpoint
 from transformers import BartConfig
 from transformers.activations import ACT2FN
 
+from segre_dist.model.architecture import is_pegasus
 from segre_kernels.attention import Segments, implementation, packed_attention
 from segre_kernels.backend import INTERPRETED, why_not_triton
 from segre_kernels.linear import compute_dtype, linear
@@ -85,11 +86,12 @@ class Attention(nn.Module):
 
 
 class Layer(nn.Module):
-    """Self-attention, cross-attention if `cross`, and feed-forward, each followed by its norm."""
+    """Self-attention, cross-attention if `cross`, and feed-forward, each with its norm after it or before it."""
 
     def __init__(self, config: BartConfig, heads: int, hidden: int, cross: bool, index: int) -> None:
         super().__init__()
         self.dropout, self.activation_dropout = config.dropout, config.activation_dropout
+        self.norm_first = is_pegasus(config)
         self.self_attn = Attention(config, heads, index)
         self.self_attn_layer_norm = Norm(config.d_model)
         if cross:
@@ -100,17 +102,25 @@ class Layer(nn.Module):
         self.final_layer_norm = Norm(config.d_model)
 
     def forward(self, x_ND: Tensor, memory_MD: Tensor | None, own: Attend, across: Attend | None) -> Tensor:
-        x_ND = self.self_attn_layer_norm(x_ND, self.self_attn(x_ND, x_ND, own), self.dropout)
+        x_ND = self._sublayer(x_ND, self.self_attn_layer_norm, lambda x: self.self_attn(x, x, own))
         if across is not None:
-            x_ND = self.encoder_attn_layer_norm(x_ND, self.encoder_attn(x_ND, memory_MD, across), self.dropout)
-        hidden_NF = F.dropout(self.activation(self.fc1(x_ND)), self.activation_dropout, self.training)
-        return self.final_layer_norm(x_ND, self.fc2(hidden_NF), self.dropout)
+            x_ND = self._sublayer(x_ND, self.encoder_attn_layer_norm, lambda x: self.encoder_attn(x, memory_MD, across))
+        return self._sublayer(x_ND, self.final_layer_norm, self._feed_forward)
+
+    def _sublayer(self, x_ND: Tensor, norm: Norm, update: Callable[[Tensor], Tensor]) -> Tensor:
+        if self.norm_first:
+            return x_ND + F.dropout(update(norm(x_ND)), self.dropout, self.training)
+        return norm(x_ND, update(x_ND), self.dropout)
+
+    def _feed_forward(self, x_ND: Tensor) -> Tensor:
+        return self.fc2(F.dropout(self.activation(self.fc1(x_ND)), self.activation_dropout, self.training))
 
 
 class Stack(nn.Module):
     def __init__(self, config: BartConfig, depth: int, heads: int, hidden: int, cross: bool) -> None:
         super().__init__()
         self.layers = nn.ModuleList(Layer(config, heads, hidden, cross, index) for index in range(depth))
+        self.layer_norm = Norm(config.d_model) if is_pegasus(config) else nn.Identity()
         self.activation_checkpointing = False
 
     def cross_attentions(self) -> list[Attention]:
@@ -124,7 +134,7 @@ class Stack(nn.Module):
                 x_ND = checkpoint(layer, x_ND, memory_MD, own, across, use_reentrant=False)
             else:
                 x_ND = layer(x_ND, memory_MD, own, across)
-        return x_ND
+        return self.layer_norm(x_ND)
 
 
 class InputStack(Stack):
@@ -132,10 +142,11 @@ class InputStack(Stack):
 
     def __init__(self, config: BartConfig, depth: int, heads: int, hidden: int, cross: bool) -> None:
         super().__init__(config, depth, heads, hidden, cross)
-        self.dropout = config.dropout
-        self.embed_positions = nn.Embedding(config.max_position_embeddings + _POSITION_OFFSET, config.d_model)
-        self.layernorm_embedding = Norm(config.d_model)
+        self.dropout, self._offset = config.dropout, 0 if is_pegasus(config) else _POSITION_OFFSET
+        self.embed_positions = nn.Embedding(config.max_position_embeddings + self._offset, config.d_model)
+        self.embed_positions.requires_grad_(not is_pegasus(config))
+        self.layernorm_embedding = nn.Identity() if is_pegasus(config) else Norm(config.d_model)
 
     def position(self, embedded_ND: Tensor, positions_N: Tensor) -> Tensor:
-        x_ND = self.layernorm_embedding(embedded_ND + self.embed_positions(positions_N + _POSITION_OFFSET))
+        x_ND = self.layernorm_embedding(embedded_ND + self.embed_positions(positions_N + self._offset))
         return F.dropout(x_ND, self.dropout, self.training)

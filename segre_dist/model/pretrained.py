@@ -1,6 +1,7 @@
-"""Hugging Face model folders. The drafting half is a stock BART; the second encoder lies in a file beside it."""
+"""Hugging Face model folders. The drafting half is a stock model; what we add to it lies in files beside it."""
 
 import copy
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -12,18 +13,19 @@ import transformers
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
-from transformers import AutoTokenizer, BartConfig, GenerationConfig, PreTrainedConfig
+from transformers import AutoConfig, AutoTokenizer, BartConfig, GenerationConfig, PreTrainedConfig
 from transformers.utils import cached_file
 
-from segre_dist.config import RevisionMemory
+from segre_dist.config import Mbr, RevisionMemory
 from segre_dist.data.tokenizer import SpecialTokens, Tokenizer
 from segre_dist.errors import UserError
 from segre_dist.files import check_version
+from segre_dist.model.architecture import STOCK_MODELS, copied_unknown, has_pointer, is_pegasus, with_pointer
 from segre_dist.model.segre import SeGRe
-from segre_dist.model.weights import fingerprint, initial_reviser, skeleton
+from segre_dist.model.weights import fingerprint, initial_pointer, initial_reviser, skeleton
 
-VERSION = 1
-_REVISER_FILE = "reviser.safetensors"
+VERSION = 2  # version 1 had neither a pointer nor `mbr`
+_ADDITIONS = {"reviser": "reviser.safetensors", "pointer": "pointer.safetensors"}
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Extras:
     revisions: int = 0
     revision_memory: RevisionMemory = "source+draft"
     lowercase: bool = False
+    mbr: Mbr = "off"
 
 
 def _stock_name(name: str) -> str:
@@ -50,6 +53,7 @@ class Pretrained:
     generation: Mapping[str, Any]
     stock_tokenizer: Any
     extras: Extras
+    stored_additions: frozenset[str] = frozenset()
 
     @classmethod
     def open(cls, name: str | Path) -> Self:
@@ -60,9 +64,9 @@ class Pretrained:
             raise UserError(f"{name} is not a model folder: it has no config.json.{hint}")
         try:
             stored, _ = PreTrainedConfig.get_config_dict(name)
-            if stored.get("model_type") != "bart":
-                raise UserError(f"{name} is a {stored.get('model_type')} model, and only BART is supported.")
-            config, tokenizer = BartConfig.from_pretrained(name), AutoTokenizer.from_pretrained(name)
+            if (kind := stored.get("model_type")) not in STOCK_MODELS:
+                raise UserError(f"{name} is a {kind} model, and only BART and PEGASUS are supported.")
+            config, tokenizer = AutoConfig.from_pretrained(name), AutoTokenizer.from_pretrained(name)
         except OSError as error:
             raise UserError(f"{name} is neither a model folder nor a model on the hub: {error}") from error
         if not config.tie_word_embeddings:
@@ -76,7 +80,9 @@ class Pretrained:
             generation = GenerationConfig.from_pretrained(name, config_file_name="config.json")
         extras = dict(stored.get("segre", {"version": VERSION, "max_source_length": config.max_position_embeddings}))
         check_version(extras.pop("version"), VERSION, name)
-        return cls(name, config, generation.to_diff_dict(), tokenizer, Extras(**extras))
+        additions = {"reviser": extras.get("revises"), "pointer": has_pointer(config)}
+        stored_additions = frozenset(name for name, is_stored in additions.items() if is_stored)
+        return cls(name, config, generation.to_diff_dict(), tokenizer, Extras(**extras), stored_additions)
 
     @cached_property
     def special(self) -> SpecialTokens:
@@ -88,7 +94,7 @@ class Pretrained:
 
         return SpecialTokens(
             start=token("decoder_start_token_id", self.config.decoder_start_token_id),
-            bos=self.config.bos_token_id,
+            bos=None if is_pegasus(self.config) else self.config.bos_token_id,
             eos=token("eos_token_id", self.config.eos_token_id),
             pad=self.config.pad_token_id,
             forced_first=token("forced_bos_token_id"),
@@ -97,7 +103,7 @@ class Pretrained:
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        return Tokenizer(self.stock_tokenizer, self.special, self.extras.lowercase)
+        return Tokenizer(self.stock_tokenizer, self.special, self.extras.lowercase, copied_unknown(self.config))
 
     def check_length(self, setting: str, length: int) -> None:
         if length > (limit := self.config.max_position_embeddings):
@@ -108,6 +114,9 @@ class Pretrained:
     def with_extras(self, **changes: Any) -> Self:
         return replace(self, extras=replace(self.extras, **changes))
 
+    def with_pointer(self, pointer: bool) -> Self:
+        return replace(self, config=with_pointer(self.config, pointer))
+
     def training_config(self, dropout: float | None) -> BartConfig:
         config = copy.deepcopy(self.config)
         if dropout is not None:
@@ -117,21 +126,25 @@ class Pretrained:
         return config
 
     def load_weights(self) -> dict[str, Tensor]:
-        """The stored fp32 tensors by our names, with a new second encoder if one is wanted and not stored."""
+        """The stored fp32 tensors by our names, with a new second encoder or pointer where a wanted one is not."""
+        wanted = {"reviser": self.extras.revises, "pointer": has_pointer(self.config)}
         try:
-            # `transformers` knows every way in which BART's weights have been stored.
-            stock, report = transformers.BartForConditionalGeneration.from_pretrained(
+            # `transformers` knows every way in which these weights have been stored.
+            stock, report = getattr(transformers, STOCK_MODELS[self.config.model_type]).from_pretrained(
                 self.name, dtype=torch.float32, output_loading_info=True
             )
-            if missing := sorted(report["missing_keys"]):
-                raise UserError(f"{self.name} lacks {len(missing)} of BART's weights, such as {missing[0]}.")
-            stored = stock.state_dict()
-            weights = {name: stored[_stock_name(name)] for name in skeleton(SeGRe, self.config, False).state_dict()}
-            if self.extras.revises and getattr(self.config, "segre", {}).get("revises"):
-                return weights | load_file(cached_file(self.name, _REVISER_FILE))
+            computed = ("embed_positions.weight",) if is_pegasus(self.config) else ()
+            if missing := sorted(key for key in report["missing_keys"] if not key.endswith(computed)):
+                raise UserError(f"{self.name} lacks {len(missing)} of its weights, such as {missing[0]}.")
+            stored, names = stock.state_dict(), skeleton(SeGRe, with_pointer(self.config, False), False).state_dict()
+            weights = {name: stored[_stock_name(name)] for name in names}
+            for name in filter(wanted.get, self.stored_additions):
+                weights |= load_file(cached_file(self.name, _ADDITIONS[name]))
         except (OSError, SafetensorError) as error:
             raise UserError(f"Cannot read the weights of {self.name}: {error}") from error
-        return weights | initial_reviser(weights, self.config) if self.extras.revises else weights
+        if wanted["reviser"] and "reviser" not in self.stored_additions:
+            weights |= initial_reviser(weights, self.config)
+        return initial_pointer(self.config) | weights if wanted["pointer"] else weights
 
     @cached_property
     def fingerprint(self) -> str:
@@ -140,16 +153,17 @@ class Pretrained:
 
     def save(self, folder: Path, weights: Mapping[str, Tensor], decoding: Mapping[str, Any]) -> None:
         """Writes `weights` with this checkpoint's settings. `decoding` goes into the generation config."""
-        reviser = {name: tensor for name, tensor in weights.items() if name.startswith("reviser.")}
-        bart = {_stock_name(name): tensor for name, tensor in weights.items() if name not in reviser}
-        save_file(bart, folder / "model.safetensors", {"format": "pt"})
-        if reviser:
-            save_file(reviser, folder / _REVISER_FILE, {"format": "pt"})
+        files: defaultdict[str, dict[str, Tensor]] = defaultdict(dict)
+        for name, tensor in weights.items():
+            addition = _ADDITIONS.get(name.partition(".")[0])
+            files[addition or "model.safetensors"][name if addition else _stock_name(name)] = tensor
+        for file, tensors in files.items():
+            save_file(tensors, folder / file, {"format": "pt"})
 
         config = copy.deepcopy(self.config)
         # A pipeline would prefer the old task's decoding settings to the ones that this model was validated with.
         config.update(
-            {"architectures": ["BartForConditionalGeneration"], "dtype": "float32", "task_specific_params": None}
+            {"architectures": [STOCK_MODELS[config.model_type]], "dtype": "float32", "task_specific_params": None}
         )
         config.segre = {"version": VERSION, **asdict(self.extras)}
         config.save_pretrained(folder)

@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from transformers import BartConfig
 
 from segre_dist.data.packing import Packed, ScoreBatch
+from segre_dist.model import pointer
+from segre_dist.model.architecture import copied_unknown, has_pointer, output_size
 from segre_dist.model.layers import InputStack, Layer, PackedAttend, Stack, within
 from segre_kernels.attention import Segments
 from segre_kernels.logprobs import token_logprobs
@@ -17,6 +19,8 @@ from segre_kernels.logprobs import token_logprobs
 class TokenScores(NamedTuple):
     logp_N: Tensor  # of the target
     mean_logp_N: Tensor  # over the vocabulary, for label smoothing
+    coverage_N: Tensor | None = None  # these two where the requests ask for them
+    logp_RV: Tensor | None = None
 
 
 class Encoders(nn.Module):
@@ -33,6 +37,8 @@ class Encoders(nn.Module):
         self.reviser = Stack(*shape, cross=True) if revises else None
 
     def embed(self, tokens_N: Tensor) -> Tensor:
+        if (unknown := copied_unknown(self.config)) is not None:
+            tokens_N = tokens_N.masked_fill(tokens_N >= len(self.shared), unknown)
         embedded_ND = F.embedding(tokens_N, self.shared, self.config.pad_token_id)
         return embedded_ND * self.config.d_model**0.5 if self.config.scale_embedding else embedded_ND
 
@@ -56,7 +62,7 @@ class Encoders(nn.Module):
 
 
 class SeGRe(Encoders):
-    """Without a reviser, this is BART."""
+    """Without a reviser, this is BART or PEGASUS."""
 
     final_logits_bias: Tensor
 
@@ -65,10 +71,11 @@ class SeGRe(Encoders):
         self.decoder = InputStack(
             config, config.decoder_layers, config.decoder_attention_heads, config.decoder_ffn_dim, cross=True
         )
+        self.pointer = nn.Linear(config.d_model, 1) if has_pointer(config) else None  # the logit of p_gen
         self.register_buffer("final_logits_bias", torch.zeros(1, config.vocab_size))
         # A key bias cancels in the softmax, and Adam would turn its gradient's rounding noise into full-size steps.
         for name, parameter in self.named_parameters():
-            parameter.requires_grad_(not name.endswith("k_proj.bias"))
+            parameter.requires_grad_(parameter.requires_grad and not name.endswith("k_proj.bias"))
 
     def blocks(self) -> list[Layer]:
         """The units of sharding and of activation checkpointing."""
@@ -81,6 +88,27 @@ class SeGRe(Encoders):
 
     def forward(self, batch: ScoreBatch) -> TokenScores:
         """Runs each layer once."""
+        hidden_ND, tap = self.decode(batch)
+        known_N, bias_V = batch.targets_N < len(self.shared), self.final_logits_bias[0]
+        logp_N, mean_logp_N = token_logprobs(hidden_ND, self.shared, bias_V, batch.targets_N * known_N)
+        rows_R, logp_RV, coverage_N = batch.distribution_R, None, None
+        if rows_R is not None:
+            logp_RV = F.linear(hidden_ND[rows_R], self.shared, bias_V).log_softmax(1, dtype=torch.float32)
+        if self.pointer is None and not batch.coverage:
+            return TokenScores(logp_N, mean_logp_N, None, logp_RV)
+
+        attention = pointer.Attention(batch, tap)
+        if batch.coverage:
+            coverage_N = attention.coverage()
+        if self.pointer is not None:
+            gate_N1 = self.pointer(hidden_ND)
+            logp_N = pointer.mix(gate_N1[:, 0], logp_N.masked_fill(~known_N, -torch.inf), attention.on_targets())
+            if logp_RV is not None and rows_R is not None:
+                logp_RV = pointer.mix_all(gate_N1[rows_R], logp_RV, attention.on_ids(rows_R, output_size(self.config)))
+        return TokenScores(logp_N, mean_logp_N, coverage_N, logp_RV)
+
+    def decode(self, batch: ScoreBatch) -> tuple[Tensor, pointer.Tap]:
+        """The decoder's last states, and what its last cross-attention was given."""
         sources, drafts, inputs = batch.sources, batch.drafts, batch.inputs
         # One lookup for all three, since the gradient of each lookup is as large as the table.
         tokens = [texts.tokens_N for texts in (sources, inputs, drafts) if texts is not None]
@@ -91,10 +119,6 @@ class SeGRe(Encoders):
             x_ND = self.encoder.position(embedded[2], drafts.positions_N)
             draft_ND = self._revise(x_ND, drafts, memory_MD, Segments(drafts.lengths, sources.lengths))
             memory_MD = torch.cat([memory_MD, draft_ND])
-        hidden_ND = self.decoder(
-            self.decoder.position(embedded[1], inputs.positions_N),
-            within(inputs.lengths, causal=True),
-            PackedAttend(batch.cross, batch.memory_rows_M),
-            memory_MD,
-        )
-        return TokenScores(*token_logprobs(hidden_ND, self.shared, self.final_logits_bias[0], batch.targets_N))
+        tap = pointer.Tap(PackedAttend(batch.cross, batch.memory_rows_M), self.config.decoder_layers)
+        x_ND = self.decoder.position(embedded[1], inputs.positions_N)
+        return self.decoder(x_ND, within(inputs.lengths, causal=True), tap, memory_MD), tap

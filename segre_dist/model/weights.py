@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from transformers import BartConfig
 
+from segre_dist.model.architecture import is_pegasus
 from segre_dist.model.segre import Encoders
 
 M = TypeVar("M", bound=Encoders)
@@ -33,26 +34,41 @@ def build(kind: type[M], config: BartConfig, revises: bool, read: ReadWeight, de
     return model
 
 
+def follow(average: nn.Module, read: ReadWeight, momentum: float) -> None:
+    """A moving average keeps the share `momentum` of itself, and takes the rest from the trained model."""
+    for name, tensor in average.state_dict().items():
+        tensor.lerp_(read(name), 1 - momentum)
+
+
 def initial_reviser(bart: Mapping[str, Tensor], config: BartConfig) -> dict[str, Tensor]:
     """Weights with which E2 computes what E1 does.
 
-    Cross-attention starts silent, with a zero output projection. The norm before it is a plain one and the norm after
-    it is E1's, so the two together equal E1's one. The decoder's whole cross-attention would wreck the draft's states.
+    Cross-attention starts silent, with a zero output projection, and brings one new, plain norm. Where norms come last,
+    that is the one before it and E1's follows it, so the two together equal E1's one. The decoder's whole
+    cross-attention would wreck the draft's states.
     """
-    weights = {}
+    new_norm, weights = "encoder_attn_layer_norm" if is_pegasus(config) else "self_attn_layer_norm", {}
     for name, shape in skeleton(Encoders, config, revises=True).state_dict().items():
-        if not name.startswith("reviser."):
+        if name.startswith("reviser.layer_norm."):
+            weights[name] = bart[name.replace("reviser", "encoder")]
+        if not name.startswith("reviser.layers."):
             continue
         _, _, index, part = name.split(".", 3)
-        if part == "self_attn_layer_norm.weight":
+        if part == f"{new_norm}.weight":
             weights[name] = torch.ones(shape.shape)
-        elif part.startswith(("self_attn_layer_norm.", "encoder_attn.out_proj.")):
+        elif part.startswith((f"{new_norm}.", "encoder_attn.out_proj.")):
             weights[name] = torch.zeros(shape.shape)
         elif part.startswith("encoder_attn."):
             weights[name] = bart[f"decoder.layers.{int(index) * config.decoder_layers // config.encoder_layers}.{part}"]
         else:
             weights[name] = bart[f"encoder.layers.{index}.{part.replace('encoder_attn_', 'self_attn_')}"]
     return weights
+
+
+def initial_pointer(config: BartConfig) -> dict[str, Tensor]:
+    """A pretrained model starts by copying 2% of the time, and so stays what it was. A random one copies half."""
+    logit = 0.0 if getattr(config, "from_scratch", False) else 4.0
+    return {"pointer.weight": torch.zeros(1, config.d_model), "pointer.bias": torch.full((1,), logit)}
 
 
 def fingerprint(weights: Mapping[str, Tensor]) -> str:

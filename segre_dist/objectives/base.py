@@ -1,20 +1,36 @@
 """What the training loop asks of an objective."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import ClassVar
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pkgutil import resolve_name
+from typing import ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
+from transformers import BartConfig
 
 from segre_dist.config import ObjectiveConfig
+from segre_dist.data.corpus import Corpus
 from segre_dist.data.packing import Request, ScoreBatch
-from segre_dist.data.tokenizer import Text, Tokens
+from segre_dist.data.tokenizer import Text, Tokenizer, Tokens
+from segre_dist.errors import UserError
 from segre_dist.model.pretrained import Pretrained
-from segre_dist.model.segre import Encoders, TokenScores
-from segre_dist.model.weights import ReadWeight, count_parameters
+from segre_dist.model.segre import TokenScores
+from segre_dist.model.weights import M, ReadWeight, build
+
+T = TypeVar("T")
+Values = NDArray[np.float32]
+
+
+def look_up(setting: str, name: str, shipped: Mapping[str, T]) -> T:
+    """By its name, or as module:attribute in the user's own code."""
+    try:
+        return shipped[name] if name in shipped else resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UserError(f"{setting}={name} cannot be loaded: {error}. Is its folder in PYTHONPATH?") from error
 
 
 @dataclass(frozen=True)
@@ -22,22 +38,72 @@ class Example:
     source: Tokens
     reference: Text
     candidates: Sequence[Text] = ()
+    draft: Text | None = None  # if the candidates were written as revisions of it
+    notes: Mapping[str, Values] = field(default_factory=dict)  # by the names in `Objective.notes`
+
+
+class Sample(NamedTuple):
+    """An example with its texts spelt out."""
+
+    example: Example
+    reference: str
+    texts: list[str]  # the candidates, and then their draft if they have one
+
+    @classmethod
+    def of(cls, example: Example, corpus: Corpus, index: int, tokenizer: Tokenizer) -> Self:
+        reference, texts = corpus.summary(index), [*example.candidates, *([example.draft] if example.draft else [])]
+        spelt = [tokenizer.decode(text.tokens, corpus.document(index)) for text in texts]
+        return cls(example, reference.lower() if tokenizer.lowercase else reference, spelt)
+
+
+class Note(ABC):
+    """Numbers about a document that training cannot change. They are computed once, and stored with its candidates."""
+
+    name: ClassVar[str]
+
+    def __init__(self, config: ObjectiveConfig, origin: Pretrained, device: torch.device) -> None:  # noqa: B027
+        """`origin` is the model that the stage starts from."""
+
+    @classmethod
+    def depends_on(cls, config: ObjectiveConfig) -> object:
+        """The settings that change its numbers."""
+        return None
+
+    @abstractmethod
+    def __call__(self, samples: Sequence[Sample]) -> list[Values]: ...
 
 
 class Objective(ABC):
     """The loss is the sum over `weights` of weight * (sum of the term over the update) / (sum of its count)."""
 
     revises: ClassVar[bool] = False  # whether it trains the second encoder
+    uses_candidates: ClassVar[bool] = False
 
     def __init__(self, config: ObjectiveConfig, pretrained: Pretrained, read: ReadWeight, device: torch.device) -> None:
         self.config, self.special = config, pretrained.special
         # Copies of the model that take no gradient. Checkpoints store them by these names.
         self.side_models = nn.ModuleDict()
 
+    def add_side_model(
+        self, name: str, kind: type[M], pretrained: Pretrained, read: ReadWeight, device: torch.device
+    ) -> M:
+        """A copy of the model as it is now, without dropout."""
+        self.side_models[name] = model = build(kind, pretrained.config, pretrained.extras.revises, read, device)
+        return model.eval().requires_grad_(False)
+
     @classmethod
-    def side_parameters(cls, config: ObjectiveConfig, pretrained: Pretrained) -> int:
-        """At most how many numbers `side_models` holds, for the estimate of disk space."""
-        return count_parameters(Encoders, pretrained.config, True) if cls.revises and config.semantic_share else 0
+    def side_parameters(cls, config: ObjectiveConfig, shape: BartConfig) -> int:
+        """How many numbers `side_models` holds, for the estimate of disk space."""
+        return 0
+
+    @classmethod
+    def notes(cls, config: ObjectiveConfig) -> dict[str, type[Note]]:
+        """What `Example.notes` must hold."""
+        return {}
+
+    def draft_to_revise(self, example: Example, rng: np.random.Generator) -> Text | None:
+        """The candidate whose revisions `request` would score with the same generator, if any."""
+        return None
 
     @property
     @abstractmethod
@@ -56,5 +122,5 @@ class Objective(ABC):
     def sums(self, requests: Sequence[Request], batch: ScoreBatch, scores: TokenScores) -> dict[str, Tensor]:
         """Each loss term, and each statistic to log, summed over the micro-batch."""
 
-    def after_update(self, read: ReadWeight) -> None:  # noqa: B027
+    def after_update(self, read: ReadWeight, step: int) -> None:  # noqa: B027
         """Lets the side models follow the trained one."""

@@ -1,7 +1,7 @@
 """How much a candidate gains over the previous draft, in meaning (Eq. 5, 6, 11-13) and in words (Eq. 7)."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -12,6 +12,7 @@ from torch import Tensor
 from segre_dist.data.packing import Packed
 from segre_dist.data.tokenizer import Tokens
 from segre_dist.model.segre import Encoders
+from segre_dist.objectives.base import Values
 from segre_kernels.backend import upload
 from segre_kernels.overlap import Texts, edit_distance, overlap
 
@@ -23,6 +24,7 @@ class Comparison:
     reference: Tokens
     draft: Tokens | None  # None on the drafting path, where there is nothing to improve on
     candidates: Sequence[Tokens]
+    notes: Mapping[str, Values] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class RewardBatch:
     reference_T: Tensor  # the index of each text's reference
     draft_T: Tensor  # and of its draft, or -1
     candidates_C: Tensor  # the index of each candidate, document by document
+    comparisons: Sequence[Comparison]
+    is_word_V: NDArray[np.bool_]
 
     @classmethod
     def of(cls, comparisons: Sequence[Comparison], is_word_V: NDArray[np.bool_], device: torch.device) -> Self:
@@ -51,7 +55,7 @@ class RewardBatch:
             candidates += [index[text.tobytes()] for text in one.candidates]
         reference_T, draft_T, candidates_C = (upload(np.array(x), device) for x in (references, drafts, candidates))
         words = Texts.of([text[is_word_V[text]] for text in texts], device)
-        return cls(Packed.of(texts, device), words, tokens, reference_T, draft_T, candidates_C)
+        return cls(Packed.of(texts, device), words, tokens, reference_T, draft_T, candidates_C, comparisons, is_word_V)
 
     def gain(self, quality_T: Tensor) -> Tensor:
         """Each candidate's quality less its draft's. No draft has quality 0."""
@@ -75,7 +79,19 @@ def rouge1(batch: RewardBatch) -> Tensor:
     return batch.gain(2 * counts.hits_T / (counts.length_T + counts.length_T[batch.reference_T]).clamp(min=1))
 
 
-LEXICAL_REWARDS = {"new_tokens": new_tokens, "rouge1": rouge1}
+def synonyms(batch: RewardBatch) -> Tensor:
+    """Eq. 7, where a synonym of a reference word counts as one of them. The share is still of the reference's own."""
+    widened = [
+        replace(one, reference=np.concatenate([one.reference, one.notes["synonyms"].astype(np.int32)]))
+        for one in batch.comparisons
+    ]
+    wide = RewardBatch.of(widened, batch.is_word_V, batch.draft_T.device)
+    new_C = overlap(wide.words, wide.reference_T, wide.draft_T).new_T[wide.candidates_C]
+    distinct_T = overlap(batch.words, batch.reference_T, batch.draft_T).distinct_T
+    return new_C / distinct_T[batch.reference_T[batch.candidates_C]].clamp(min=1)
+
+
+LEXICAL_REWARDS = {"new_tokens": new_tokens, "rouge1": rouge1, "synonyms": synonyms}
 
 
 @torch.no_grad()

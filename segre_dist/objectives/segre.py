@@ -5,16 +5,26 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
+from transformers import BartConfig
 
 from segre_dist.config import ObjectiveConfig
 from segre_dist.data.packing import Request, ScoreBatch
+from segre_dist.data.tokenizer import Text
+from segre_dist.model.architecture import output_size
 from segre_dist.model.pretrained import Pretrained
 from segre_dist.model.segre import Encoders, TokenScores
-from segre_dist.model.weights import ReadWeight, build
-from segre_dist.objectives.base import Example, Objective
+from segre_dist.model.weights import ReadWeight, count_parameters, follow
+from segre_dist.objectives.base import Example, Note, Objective, look_up
 from segre_dist.objectives.mle import nll, nll_count
+from segre_dist.objectives.notes import BertScoreF1
+from segre_dist.objectives.pools import padded, pool_statistics, sequence_scores
 from segre_dist.objectives.rewards import LEXICAL_REWARDS, Comparison, RewardBatch, semantic
+from segre_dist.objectives.synonyms import Synonyms
+from segre_kernels.backend import upload
+
+
+def _semantic_reward(config: ObjectiveConfig) -> str | None:
+    return config.semantic_reward if config.semantic_share else None
 
 
 class Segre(Objective):
@@ -25,23 +35,43 @@ class Segre(Objective):
     def __init__(self, config: ObjectiveConfig, pretrained: Pretrained, read: ReadWeight, device: torch.device) -> None:
         super().__init__(config, pretrained, read, device)
         special_ids = pretrained.stock_tokenizer.all_special_ids
-        self._is_word_V = np.isin(np.arange(pretrained.config.vocab_size), special_ids, invert=True)
+        self._is_word_V = np.isin(np.arange(output_size(pretrained.config)), special_ids, invert=True)
+        self._lexical = look_up("objective.lexical_reward", config.lexical_reward, LEXICAL_REWARDS)
         self._momentum = None
-        if config.semantic_share > 0:
-            self._momentum = build(Encoders, pretrained.config, True, read, device).eval().requires_grad_(False)
-            self.side_models["momentum"] = self._momentum
+        if _semantic_reward(config) == "encoders":
+            self._momentum = self.add_side_model("momentum", Encoders, pretrained, read, device)
+
+    @classmethod
+    def side_parameters(cls, config: ObjectiveConfig, shape: BartConfig) -> int:
+        return count_parameters(Encoders, shape, True) if _semantic_reward(config) == "encoders" else 0
+
+    @classmethod
+    def notes(cls, config: ObjectiveConfig) -> dict[str, type[Note]]:
+        wanted = (_semantic_reward(config), config.lexical_reward)
+        return {note.name: note for note in (BertScoreF1, Synonyms) if note.name in wanted}
 
     @property
     def weights(self) -> dict[str, float]:
         half = self.config.nll_weight / 2
         return {"loss_er": self.config.er_weight, "loss_nll_draft": half, "loss_nll_revision": half}
 
+    def _draw(self, example: Example, rng: np.random.Generator) -> tuple[int, bool]:
+        """The previous draft's place in the pool, and whether the candidates are scored as revisions of it."""
+        if example.draft is not None:  # it stands after them
+            return len(example.candidates), True
+        return int(rng.integers(len(example.candidates))), rng.random() >= self.config.draft_rate
+
+    def draft_to_revise(self, example: Example, rng: np.random.Generator) -> Text | None:
+        place, revising = self._draw(example, rng)
+        return example.candidates[place] if revising else None
+
     def request(self, example: Example, rng: np.random.Generator) -> Request:
-        draft = example.candidates[int(rng.integers(len(example.candidates)))].tokens
+        (place, revising), notes = self._draw(example, rng), dict(example.notes)
+        if (f1_C := notes.get("bertscore")) is not None:
+            notes["bertscore"] = f1_C[: len(example.candidates)] - (f1_C[place] if revising else 0)
         alone, with_pool = [example.reference], [example.reference, *example.candidates]
-        if rng.random() < self.config.draft_rate:
-            return Request(example.source, with_pool, draft, alone)
-        return Request(example.source, alone, draft, with_pool)
+        drafted, revised = (alone, with_pool) if revising else (with_pool, alone)
+        return Request(example.source, drafted, (example.draft or example.candidates[place]).tokens, revised, notes)
 
     def counts(self, request: Request) -> dict[str, int]:
         count = nll_count(request.drafted[0], self.special, self.config)
@@ -57,19 +87,20 @@ class Segre(Objective):
         )
 
         def by_document(values_C: Tensor, padding: float = 0.0) -> Tensor:
-            pools = values_C.split([len(one.candidates) for one in comparisons])
-            return pad_sequence(list(pools), batch_first=True, padding_value=padding)
+            return padded(values_C, [len(one.candidates) for one in comparisons], padding)
 
-        length_T = batch.inputs.sums(batch.chosen_N).clamp(min=1)
-        score_T = config.scale * batch.sums(scores.logp_N) / length_T**config.alpha
-        score_C = torch.cat([path[1:] for path in score_T.split(paths)])
+        score_C = torch.cat([path[1:] for path in sequence_scores(batch, scores, config).split(paths)])
         weight_BC = by_document(score_C, -torch.inf).softmax(1)
 
         texts = RewardBatch.of(comparisons, self._is_word_V, score_C.device)
-        rewards_BC = {"reward_lexical": by_document(LEXICAL_REWARDS[config.lexical_reward](texts))}
+        rewards_BC = {"reward_lexical": by_document(self._lexical(texts))}
         reward_BC = rewards_BC["reward_lexical"]
         if self._momentum is not None:
             rewards_BC["reward_semantic"] = by_document(semantic(texts, batch.sources, self._momentum))
+        elif config.semantic_share:
+            gain_C = np.concatenate([request.notes["bertscore"] for request in requests])
+            rewards_BC["reward_semantic"] = by_document(upload(gain_C, score_C.device))
+        if config.semantic_share:
             reward_BC = reward_BC.lerp(rewards_BC["reward_semantic"], config.semantic_share)
         to_reference_T, to_draft_T = texts.distances()
         if config.edit_weight:
@@ -82,7 +113,8 @@ class Segre(Objective):
                 "distance_to_draft": by_document((to_draft_T * (texts.draft_T >= 0))[texts.candidates_C]),
             }
             statistics = {name: (weight_BC * values_BC).sum() for name, values_BC in logged_BC.items()}
-            statistics |= _pool_statistics(by_document(score_C, torch.nan), weight_BC, reward_BC)
+            statistics["weight_entropy"] = torch.special.entr(weight_BC).sum()
+            statistics |= pool_statistics(by_document(score_C, torch.nan), reward_BC)
         return {
             "loss_er": -(weight_BC * reward_BC).sum(),
             "loss_nll_draft": nll_draft,
@@ -90,26 +122,13 @@ class Segre(Objective):
             **statistics,
         }
 
-    def after_update(self, read: ReadWeight) -> None:
-        """Eq. 12."""
-        for name, average in self._momentum.state_dict().items() if self._momentum is not None else ():
-            average.lerp_(read(name), 1 - self.config.momentum)
+    def after_update(self, read: ReadWeight, step: int) -> None:
+        if self._momentum is not None:
+            follow(self._momentum, read, self.config.momentum)  # Eq. 12
 
 
 def comparison(request: Request) -> Comparison:
     reference, *drafted = (text.tokens for text in request.drafted)
     if drafted:
-        return Comparison(reference, None, drafted)
-    return Comparison(reference, request.draft, [text.tokens for text in request.revised[1:]])
-
-
-def _pool_statistics(score_BC: Tensor, weight_BC: Tensor, reward_BC: Tensor) -> dict[str, Tensor]:
-    """Signs of whether the model is learning to rank. `score_BC` is NaN where a pool has no candidate."""
-    pairs_BCC = (score_BC[:, :, None] - score_BC[:, None]) * (reward_BC[:, :, None] - reward_BC[:, None])
-    order_BCC = pairs_BCC.nan_to_num(0.0).sign()
-    return {
-        "weight_entropy": torch.special.entr(weight_BC).sum(),
-        "score_spread": (score_BC - score_BC.nanmean(1, keepdim=True)).square().nanmean(1).sqrt().sum(),
-        # Agreeing less disagreeing pairs, over the pairs without a tie: 1 if scores rank as rewards do.
-        "rank_correlation": (order_BCC.sum((1, 2)) / order_BCC.abs().sum((1, 2)).clamp(min=1)).sum(),
-    }
+        return Comparison(reference, None, drafted, request.notes)
+    return Comparison(reference, request.draft, [text.tokens for text in request.revised[1:]], request.notes)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import asdict
 from statistics import fmean
 from typing import NamedTuple
 
@@ -14,6 +13,7 @@ from segre_dist.decode.frozen import FrozenModel
 from segre_dist.decode.revise import draft_candidates
 from segre_dist.decode.settings import Search
 from segre_dist.parallel.world import StoppedTogether, World
+from segre_dist.pipeline.notes import make_notes
 from segre_dist.train.stage import Stage
 
 
@@ -28,7 +28,7 @@ def make_candidates(stage: Stage, world: World, part: Part | None = None) -> Poo
     """The pool for the stage's training data, written by the model that it starts from."""
     search = stage.search.for_candidates(stage.config.candidates)
     stamp = {
-        **asdict(search),
+        **search.stamp(),
         "forced tokens": [stage.origin.special.forced_first, stage.origin.special.forced_last],
         "lowercase": stage.origin.extras.lowercase,
         "the model's hash": stage.origin.fingerprint,
@@ -36,14 +36,17 @@ def make_candidates(stage: Stage, world: World, part: Part | None = None) -> Poo
     }
     with world.main_first():
         pool = Pool(stage.folder / "candidates", len(stage.train), stamp, stage.origin.name)
+    shards = pool.shards[part.number :: part.of] if part else pool.shards
+    keys = stage.note_keys.values()
+    is_whole = not pool.missing_shards() and all(pool.has_note(key, shard) for key in keys for shard in shards)
     # The points of a sweep share pools. The tasks of an array need no lock, since each has shards of its own.
-    with world.lock(pool.folder, wait=True) if part is None and world.agreed(pool.missing_shards()) else nullcontext():
+    with nullcontext() if part or world.agreed(is_whole) else world.lock(pool.folder, wait=True):
         # Rank 0's list holds for all, since a slower rank might already see a faster one's shards.
-        missing = [shard for shard in world.agreed(pool.missing_shards()) if not part or shard % part.of == part.number]
-        if missing:
+        if missing := [shard for shard in world.agreed(pool.missing_shards()) if shard in shards]:
             _fill(pool, missing, stage, search, world)
         else:
             console.say(f"candidates: {'this part is ' if part else ''}complete in {pool.folder}")
+        make_notes(stage, pool, shards, world)
     return pool
 
 
@@ -56,8 +59,10 @@ def _fill(pool: Pool, missing: Sequence[int], stage: Stage, search: Search, worl
         for shard in world.until_stopped(shards):
             documents, rows = pool.documents_of(shard), []
             sources = (corpus.source(index).tokens for index in documents)
-            for found in world.until_stopped(draft_candidates(model, sources, search)):
-                rows.append([_candidate(one, drafter.tokenizer) for one in found])
+            for index, found in world.until_stopped(
+                zip(documents, draft_candidates(model, sources, search), strict=True)
+            ):
+                rows.append([_candidate(one, drafter.tokenizer, corpus.document(index)) for one in found])
                 advance()
             if len(rows) == len(documents):
                 pool.write_shard(shard, [corpus.id(index) for index in documents], rows)
@@ -70,5 +75,6 @@ def _fill(pool: Pool, missing: Sequence[int], stage: Stage, search: Search, worl
     console.say(f"candidates: {fmean(counts):.1f} of {search.beams} are distinct on average")
 
 
-def _candidate(one: Hypothesis, tokenizer: Tokenizer) -> Candidate:
-    return Candidate(tokenizer.decode(one.text.tokens), one.text.tokens, one.text.cut, sum(one.logprobs), one.score)
+def _candidate(one: Hypothesis, tokenizer: Tokenizer, document: str) -> Candidate:
+    tokens = one.text.tokens
+    return Candidate(tokenizer.decode(tokens, document), tokens, one.text.cut, sum(one.logprobs), one.score)

@@ -1,6 +1,6 @@
 """The models and data sets that a run needs: fetched on a login node, and looked for on an offline one."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import get_args
 
@@ -8,10 +8,15 @@ from huggingface_hub import is_offline_mode, try_to_load_from_cache
 from huggingface_hub.errors import HFValidationError
 
 from segre_dist import console
-from segre_dist.config import Config, Split
+from segre_dist.config import FROM_SCRATCH, Config, Split
 from segre_dist.data.sources import is_hub_name, open_source
 from segre_dist.errors import UserError
+from segre_dist.metrics.bertscore import BertScore
 from segre_dist.model.pretrained import Pretrained
+from segre_dist.objectives import objective_class
+from segre_dist.objectives.base import Note
+from segre_dist.objectives.notes import BertScoreF1
+from segre_dist.objectives.synonyms import Synonyms, fetch_wordnet, open_wordnet
 
 _WEIGHT_FILES = [
     f"{name}{index}" for name in ("model.safetensors", "pytorch_model.bin") for index in ("", ".index.json")
@@ -23,12 +28,28 @@ def _splits(config: Config) -> list[tuple[str, Split, str | None]]:
     return [(location, split, config.data.config) for split, location in locations.items() if location]
 
 
+def _notes(config: Config) -> Collection[type[Note]]:
+    return objective_class(config.objective).notes(config.objective).values()
+
+
+def _models(config: Config) -> list[str]:
+    first = [] if config.model.name == FROM_SCRATCH else [config.model.name]
+    return first + ([config.objective.bertscore_model] if BertScoreF1 in _notes(config) else [])
+
+
 def fetch(configs: Iterable[Config]) -> None:
     """Opens everything as a job would, so the caches hold exactly what it will ask for."""
     configs = list(configs)
-    for name in dict.fromkeys(config.model.name for config in configs):
+    for name in {config.model.name for config in configs} - {FROM_SCRATCH}:
         Pretrained.open(name).load_weights()
         console.say(f"At hand: {name}")
+    scorers = (config.objective for config in configs if BertScoreF1 in _notes(config))
+    for name, layer in {(objective.bertscore_model, objective.bertscore_layer) for objective in scorers}:
+        BertScore(name, layer, "cpu")
+        console.say(f"At hand: {name}")
+    for folder in {config.objective.wordnet for config in configs if Synonyms in _notes(config)}:
+        fetch_wordnet(folder)
+        console.say("At hand: WordNet")
     for split in dict.fromkeys(split for config in configs for split in _splits(config)):
         console.say(f"At hand: {open_source(*split).name}")
 
@@ -44,9 +65,11 @@ def _has_model(name: str) -> bool:
 
 def require_downloads(config: Config) -> None:
     """Offline, names all that is missing at once, before any stage has spent time."""
+    if Synonyms in _notes(config):
+        open_wordnet(config.objective.wordnet)
     if not is_offline_mode():
         return
-    missing = [] if _has_model(config.model.name) else [config.model.name]
+    missing = [name for name in _models(config) if not _has_model(name)]
     for location, split, subset in _splits(config):
         if is_hub_name(location) and not Path(location).exists():
             try:

@@ -10,12 +10,14 @@ from segre_dist import console
 from segre_dist.config import Config, DecodeOptions, Split
 from segre_dist.data.corpus import Corpus, load_corpus
 from segre_dist.decode.settings import Search
-from segre_dist.errors import UserError
 from segre_dist.model.pretrained import Pretrained
-from segre_dist.objectives import OBJECTIVES
+from segre_dist.objectives import objective_class
+from segre_dist.objectives.base import look_up
+from segre_dist.objectives.rewards import LEXICAL_REWARDS
 from segre_dist.parallel.select import MakeEngine, choose_engine, with_engines_precision
 from segre_dist.parallel.world import World
 from segre_dist.pipeline.downloads import require_downloads
+from segre_dist.pipeline.first_model import first_model
 from segre_dist.recipe import write_recipe
 from segre_dist.train.stage import Stage
 
@@ -35,14 +37,15 @@ class Job:
     def prepare(cls, config: Config, world: World) -> Self:
         config = with_engines_precision(config, world)
         make_engine = choose_engine(config, world)
+        look_up("objective.lexical_reward", config.objective.lexical_reward, LEXICAL_REWARDS)
         require_downloads(config)
-        if config.decode.revisions and not OBJECTIVES[config.objective.name].revises:
+        if config.decode.revisions and not objective_class(config.objective).revises:
             console.warn(
                 f"objective.name={config.objective.name} trains no reviser, so decode.revisions does not apply."
             )
         data = config.data
         with world.main_first():
-            model = _first_model(config)
+            model = first_model(config)
             summary_limit = min(data.max_summary_length, model.config.max_position_embeddings)
 
             def load(split: Split) -> Corpus:
@@ -74,18 +77,6 @@ class Job:
     def save_config(self) -> None:
         if self.world.is_main:
             write_recipe(self.folder / "config.yaml", self.config)
-
-
-def _first_model(config: Config) -> Pretrained:
-    data, model = config.data, Pretrained.open(config.model.name)
-    if model.extras.lowercase and not data.lowercase:
-        raise UserError(f"{model.name} was trained on lower-cased text. Set data.lowercase=true.")
-    if model.extras.revises and (memory := model.extras.revision_memory) != config.model.revision_memory:
-        raise UserError(f"{model.name} was trained with another memory. Set model.revision_memory={memory}.")
-    source_limit = data.max_source_length or model.extras.max_source_length
-    model.check_length("data.max_source_length", source_limit)
-    Search.of(model, config.decode)  # refuses bad settings before a long tokenising
-    return model.with_extras(lowercase=data.lowercase, max_source_length=source_limit)
 
 
 def _decode_options(config: Config, train: Corpus, positions: int) -> DecodeOptions:

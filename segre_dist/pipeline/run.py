@@ -37,7 +37,7 @@ def run_in(world: World, config: Config, goal: Goal, part: Part | None = None) -
         will_train = goal != "candidates" and not world.agreed(main.is_finished())
         if will_train and world.is_main:
             main.check_disk()
-        needs_pool = goal == "candidates" or (will_train and config.objective.uses_candidates)
+        needs_pool = goal == "candidates" or (will_train and main.objective.uses_candidates and not main.is_online)
         if goal == "candidates":
             main.stored_state()  # refuses a folder that holds another run
         pool = make_candidates(main, world, part) if needs_pool else None

@@ -1,11 +1,11 @@
 """Summarizes a file of documents."""
 
 import sys
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, tee
 from pathlib import Path
 
 from segre_dist import console
@@ -19,12 +19,15 @@ from segre_dist.parallel.join import join_world
 from segre_dist.parallel.world import World
 from segre_dist.summarizer import Summarizer, Summary
 
+_DRAFT = ("draft",)
+
 
 @dataclass(frozen=True)
 class _Input:
     id: str | int
     document: str
     reference: str | list[str] | None
+    draft: str | None
 
 
 def _read_inputs(path: Path) -> Iterator[_Input]:
@@ -35,7 +38,7 @@ def _read_inputs(path: Path) -> Iterator[_Input]:
         reference = row.get(SUMMARY) if row.find(SUMMARY) else None
         if reference is not None:
             row.texts(SUMMARY)  # checks its type
-        yield _Input(row_id(row, position), document, reference)
+        yield _Input(row_id(row, position), document, reference, row.text(_DRAFT) if row.find(_DRAFT) else None)
 
 
 def summarize_file(model: str, path: Path, output: Path | None, options: DecodeOptions, dtype: str) -> None:
@@ -57,17 +60,22 @@ def _summarize_file(
     def inputs() -> Iterable[_Input]:
         return _read_inputs(path) if held is None else held
 
-    total = sum(1 for _ in inputs())
-    if not total:
+    has_draft = Counter(bool(one.draft and one.draft.strip()) for one in inputs())
+    if not (total := has_draft.total()):
         raise UserError(f"{path} holds no documents.")
     pretrained = Pretrained.open(model)
     search = Search.of(pretrained, options)
     if options.revisions and not pretrained.extras.revises:
         console.warn(f"{model} was not trained to revise, so its revisions may be no better than its drafts.")
+    if has_draft[True]:
+        if not (pretrained.extras.revisions if options.revisions is None else options.revisions):
+            raise UserError(f"{path} has drafts, which 0 revisions would leave as they are. Set --revisions.")
+        console.say(f"Revising the drafts of {has_draft[True]:,} of {total:,} documents")
     console.say(f"Decoding with {search}")
-    share = islice((one.document for one in inputs()), world.rank, None, world.size)
+    share, again = tee(islice(inputs(), world.rank, None, world.size))
+    documents, drafts = (one.document for one in share), (one.draft for one in again)
     summarizer = Summarizer.load(pretrained, dtype, world.device)
-    summaries = world.merge(summarizer.stream(share, search, options.revisions), total)
+    summaries = world.merge(summarizer.stream(documents, search, options.revisions, drafts=drafts), total)
 
     if not world.is_main:
         deque(summaries, maxlen=0)  # merging is a collective

@@ -24,7 +24,7 @@ def score_test_set(stage: Stage, corpus: Corpus, world: World) -> dict[str, Any]
     predictions, scores = stage.folder / "predictions.jsonl", stage.folder / "scores.json"
     model = Pretrained.open(stage.model_folder)
     search, revisions = stage.search, stage.pretrained.extras.revisions
-    stamp = {"model": model.fingerprint, "data": corpus.digest, "decode": {**asdict(search), "revisions": revisions}}
+    stamp = {"model": model.fingerprint, "data": corpus.digest, "decode": {**search.stamp(), "revisions": revisions}}
     current = predictions.exists() and scores.exists() and read_record(scores, VERSION)["stamp"] == stamp
     if world.agreed(current):
         console.say(f"test: complete in {predictions}")
@@ -58,6 +58,6 @@ def _read_unfinished(path: Path, stamp: dict[str, Any]) -> dict[int, Summary]:
     if not path.exists() or (stored := read_record(path, VERSION))["stamp"] != stamp:
         return {}
     return {
-        int(index): Summary([Version(**version) for version in one["versions"]], one["truncated"])
+        int(index): Summary([Version(**version) for version in one["versions"]], one["truncated"], one["chosen"])
         for index, one in stored["summaries"].items()
     }

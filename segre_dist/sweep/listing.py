@@ -2,13 +2,16 @@
 
 from functools import cache
 
+from transformers import BartConfig
+
 from segre_dist import console
-from segre_dist.config import Config
+from segre_dist.config import FROM_SCRATCH, Config
 from segre_dist.data.pool import pool_bytes
 from segre_dist.data.sources import open_source
-from segre_dist.decode.settings import Search
+from segre_dist.decode.settings import DEFAULT_MAX_LENGTH
 from segre_dist.errors import UserError
 from segre_dist.model.pretrained import Pretrained
+from segre_dist.model.scratch import scratch_shape
 from segre_dist.sweep.folder import read_outcome
 from segre_dist.sweep.grid import Sweep
 from segre_dist.sweep.sharing import mle_name, pool_name, untrained_name
@@ -24,7 +27,7 @@ def list_points(sweep: Sweep) -> None:
     for index, point in enumerate(sweep.points):
         config, disk = point.config, "disk unknown"
         try:
-            size = Footprint.of(config, _open_model(config.model.name))
+            size = Footprint.of(config, _shape(config))
             kept, disk = kept + size.model, f"{size_in_words(size.model + 2 * size.checkpoint)} while it trains"
             passing.append(2 * size.checkpoint)
             disk += f", {size_in_words(size.model)} after"
@@ -41,15 +44,21 @@ def list_points(sweep: Sweep) -> None:
     )
 
 
+def _shape(config: Config) -> BartConfig:
+    model = config.model
+    return scratch_shape(model.scratch) if model.name == FROM_SCRATCH else _open_model(model.name).config
+
+
 def _shared_bytes(config: Config) -> dict[str, int]:
-    model = _open_model(config.model.name)
-    plain = Footprint.of(config.changed(objective={"name": "mle"}), model)
+    plain = Footprint.of(config.changed(objective={"name": "mle"}), _shape(config))
     sizes = {untrained_name(config): plain.model}
     if mle := mle_name(config):
         sizes[mle] = plain.model + plain.checkpoint
     if pool := pool_name(config):
         documents = config.data.limit.train or _count_rows(config.data.train, config.data.config)
-        sizes[pool] = pool_bytes(documents * config.candidates.count, Search.of(model, config.decode).max_length)
+        stored = {} if config.model.name == FROM_SCRATCH else _open_model(config.model.name).generation
+        length = config.decode.max_length or stored.get("max_length") or DEFAULT_MAX_LENGTH
+        sizes[pool] = pool_bytes(documents * config.candidates.count, length)
     return sizes
 
 

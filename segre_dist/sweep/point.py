@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from segre_dist import console
+from segre_dist.config import FROM_SCRATCH
 from segre_dist.lock import Busy
 from segre_dist.parallel.join import join_world
 from segre_dist.parallel.launch import find_launch
@@ -45,7 +46,8 @@ def _score_untrained(sweep: Sweep, point: Point, world: World) -> None:
         validation={"step_0_competes": True},
         decode={"revisions": None},
     )
-    if not (config.data.test or config.data.validation) or world.agreed(has_scores(config)):
+    is_random = config.model.name == FROM_SCRATCH and not config.for_mle()
+    if is_random or not (config.data.test or config.data.validation) or world.agreed(has_scores(config)):
         return
     console.say("The untrained model")
     if world.is_main:

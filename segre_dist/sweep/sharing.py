@@ -4,10 +4,19 @@ Each name is a hash of the settings that its content depends on. The content's o
 here, and against a file that has changed under the same name.
 """
 
-from segre_dist.config import Config
+from segre_dist.config import FROM_SCRATCH, Config
 from segre_dist.files import digest
+from segre_dist.objectives import objective_class
 
-_READING = ("model.name", "data.config", "data.skip_blank", "data.lowercase", "data.max_")
+_READING = (
+    "model.name",
+    "model.pointer",
+    "model.scratch.",
+    "data.config",
+    "data.skip_blank",
+    "data.lowercase",
+    "data.max_",
+)
 _TRAINING_DATA = ("data.train", "data.limit.train")
 _LENGTHS = ("decode.min_length", "decode.max_length", "decode.length", "decode.no_repeat_ngram")
 _SUBSET = ("seed", "validation.size")
@@ -18,6 +27,7 @@ _MEMORY = ("model.revision_memory", "train.micro_batch_tokens", "train.activatio
 def _name(kind: str, config: Config, prefixes: tuple[str, ...], *more: str | None) -> str:
     # Without the defaults, so that a release which adds a setting finds the same folders.
     defaults = {key: field.default for key, field in Config.settings()}
+    prefixes += ("seed", *_TRAINING_DATA) if config.model.name == FROM_SCRATCH else ()
     values = {key: x for key, x in config.flat().items() if key.startswith(prefixes) and x != defaults[key]}
     return f"{kind}-{digest(values, more)[:10]}"
 
@@ -29,7 +39,7 @@ def mle_name(config: Config) -> str | None:
 
 
 def pool_name(config: Config) -> str | None:
-    if not config.objective.uses_candidates:
+    if not objective_class(config.objective).uses_candidates or config.candidates.refresh_every:
         return None
     return _name("candidates", config, _READING + _TRAINING_DATA + _LENGTHS + ("candidates.",), mle_name(config))
 
@@ -37,6 +47,12 @@ def pool_name(config: Config) -> str | None:
 def untrained_name(config: Config) -> str:
     """Of the run that scores the model which the point's main stage starts from."""
     split = "test" if config.data.test else "validation"
-    scoring = (f"data.{split}", f"data.limit.{split}", "decode.beams", *(() if config.data.test else _SUBSET))
+    scoring = (
+        f"data.{split}",
+        f"data.limit.{split}",
+        "decode.beams",
+        "decode.mbr",
+        *(() if config.data.test else _SUBSET),
+    )
     lengths = _LENGTHS + (_TRAINING_DATA if config.decode.lengths_from_data else ())
     return _name("untrained", config, _READING + scoring + lengths, mle_name(config))

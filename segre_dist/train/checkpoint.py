@@ -19,7 +19,7 @@ from segre_dist.parallel.engine import MOMENTS, Engine, Slot
 from segre_dist.parallel.world import World
 from segre_dist.train.disk import writing
 
-VERSION = 1
+VERSION = 2  # version 1 had no `unlogged`, `loss_scale` or `online` in its state
 _PART_BYTES = 1 << 29  # rank 0 holds about this much on the host at a time
 _SLOTS: tuple[Slot, ...] = ("weight", *MOMENTS)
 

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from safetensors import SafetensorError
+from transformers import BartConfig
 
 from segre_dist.config import Config
 from segre_dist.errors import UserError
-from segre_dist.model.pretrained import Pretrained
 from segre_dist.model.segre import SeGRe
 from segre_dist.model.weights import count_parameters
-from segre_dist.objectives import OBJECTIVES
+from segre_dist.objectives import objective_class
 
 
 def size_in_words(size: float) -> str:
@@ -27,10 +27,11 @@ class Footprint(NamedTuple):
     checkpoint: int
 
     @classmethod
-    def of(cls, config: Config, origin: Pretrained) -> Self:
-        objective = OBJECTIVES[config.objective.name]
-        model = 4 * count_parameters(SeGRe, origin.config, objective.revises)
-        return cls(model, 3 * model + 4 * objective.side_parameters(config.objective, origin))
+    def of(cls, config: Config, shape: BartConfig) -> Self:
+        objective = objective_class(config.objective)
+        model = 4 * count_parameters(SeGRe, shape, objective.revises)
+        copies = 4 if objective.uses_candidates and config.candidates.momentum else 3
+        return cls(model, copies * model + 4 * objective.side_parameters(config.objective, shape))
 
 
 def require_space(folder: Path, needed: int, replaced: Iterable[Path]) -> None:

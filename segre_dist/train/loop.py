@@ -1,7 +1,6 @@
 """The training loop."""
 
 import time
-from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import asdict
 from typing import Any
@@ -10,34 +9,37 @@ import numpy as np
 import torch
 
 from segre_dist import console
-from segre_dist.data.packing import Request
 from segre_dist.data.pool import Pool
 from segre_dist.decode.frozen import FrozenModel
 from segre_dist.files import write_record
+from segre_dist.model.layers import describe_kernels
 from segre_dist.model.precision import resolve_dtype
 from segre_dist.model.segre import SeGRe
 from segre_dist.model.weights import ReadWeight, build
-from segre_dist.objectives.base import Example
+from segre_dist.objectives import build_objective
 from segre_dist.parallel.engine import Engine
 from segre_dist.parallel.select import MakeEngine, engine_name
 from segre_dist.parallel.world import StoppedTogether, World
 from segre_dist.summarizer import Summarizer
 from segre_dist.train import checkpoint
+from segre_dist.train.examples import Examples
 from segre_dist.train.logs import Logs
 from segre_dist.train.memory import peak_memory_gb, release_freed_memory
+from segre_dist.train.online import OnlineExamples
 from segre_dist.train.selection import best_so_far, keep_model
 from segre_dist.train.stage import RECORD_VERSION, Stage
 from segre_dist.train.update import Updater
 from segre_dist.train.validation import summarize_corpus, validation_report
 
 _MAX_VALIDATION_INTERVAL = 1000
+_OUTCOME = ("meaning", "conditions", "lr", "warmup", "step", "start", "last_score", "stale_validations")
 
 
 class Trainer:
     def __init__(self, stage: Stage, pool: Pool | None, world: World, make_engine: MakeEngine) -> None:
         """Builds the model and brings it to the stage's last checkpoint, if there is one."""
         config, pretrained = stage.config, stage.pretrained
-        self.stage, self.pool, self.world = stage, pool, world
+        self.stage, self.world = stage, world
         stored = stage.stored_state()
         self.state = stored if stored and stored.step else stage.new_state()
 
@@ -45,12 +47,16 @@ class Trainer:
         saved = checkpoint.Reader(latest) if latest else None
         self._saved_step = self.state.step
         self.engine = self._engine(saved.weight if saved else pretrained.load_weights().pop, make_engine)
-        self.objective = stage.objective(config.objective, pretrained, self.engine.read, world.device)
+        self.objective = build_objective(config.objective, pretrained, self.engine.read, world.device)
         self.updater = Updater(self.engine, self.objective, pretrained, config.train.micro_batch_tokens, config.seed)
+        self.examples = (
+            OnlineExamples(stage, self.state, self.engine, self.objective) if stage.is_online else Examples(stage, pool)
+        )
 
         by_length = np.argsort(stage.train.lengths("source") + stage.train.lengths("reference"))
         longest = by_length[-config.train.batch_size :].tolist()
-        self.updater.rehearse(self._requests([(index, np.random.default_rng(0)) for index in longest]))
+        trial = self.examples.for_rehearsal(longest)
+        self.updater.rehearse([self.objective.request(example, np.random.default_rng(0)) for example in trial])
         release_freed_memory(world.device)
         self.best: dict[str, Any] | None = None
         if saved:
@@ -71,6 +77,7 @@ class Trainer:
             f"{self.stage.name}: {parameters:,} parameters, {dtype} on {world.size} x {world.device.type}, "
             f"engine {engine_name(config, world)}"
         )
+        console.say(f"{self.stage.name}: {describe_kernels(shape, world.device, dtype)}")
         world.barrier()
         return make_engine(model, config.train, dtype, world)
 
@@ -93,7 +100,7 @@ class Trainer:
         peaks = ", ".join(f"{peak:.1f}" for peak in world.gather(peak_memory_gb(world.device)))
         console.say(f"{stage.name}: peak memory of each rank, in GB: {peaks}")
         if world.is_main:
-            write_record(stage.record, RECORD_VERSION, asdict(state))
+            write_record(stage.record, RECORD_VERSION, {key: getattr(state, key) for key in _OUTCOME})
         world.barrier()
 
     def _train(self, logs: Logs) -> None:
@@ -105,8 +112,8 @@ class Trainer:
         with console.progress(stage.name, stage.steps, state.step) as advance:
             while not stage.is_over(state):
                 if state.unlogged is None:
+                    state.unlogged = self._update(state.step + 1)
                     state.step += 1
-                    state.unlogged = self._update()
                     advance(note=f"loss {state.unlogged['loss']:.4f}")
                 due = stage.validation and (state.step % interval == 0 or state.step >= stage.steps)
                 start, report = state.start if state.step == 1 else None, self._validate() if due else None
@@ -127,21 +134,13 @@ class Trainer:
             checkpoint.save(folder, asdict(state), self.engine, self.objective.side_models)
         self._saved_step = state.step
 
-    def _requests(self, documents: Sequence[tuple[int, np.random.Generator]]) -> list[Request]:
-        corpus, pool = self.stage.train, self.pool
-        return [
-            self.objective.request(
-                Example(corpus.source(index).tokens, corpus.reference(index), pool.candidates(index) if pool else ()),
-                rng,
-            )
-            for index, rng in documents
-        ]
-
-    def _update(self) -> dict[str, float]:
-        step, started = self.state.step, time.perf_counter()
-        documents = self.stage.sampler.batch(step)
-        ids = [self.stage.train.id(index) for index, _ in documents]
-        values = self.updater.update(step, ids, self._requests(documents), self.state.schedule.rate(step))
+    def _update(self, step: int) -> dict[str, float]:
+        started = time.perf_counter()
+        documents, rngs = zip(*self.stage.sampler.batch(step), strict=True)
+        requests = list(map(self.objective.request, self.examples.for_step(step, documents), rngs))
+        ids = [self.stage.train.id(index) for index in documents]
+        values = self.updater.update(step, ids, requests, self.state.schedule.rate(step))
+        self.examples.after_update()
         release_freed_memory(self.world.device)
         speed = len(documents) / (time.perf_counter() - started)
         return values | {"documents_per_second": speed, "peak_memory_gb": peak_memory_gb(self.world.device)}

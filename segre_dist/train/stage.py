@@ -1,18 +1,18 @@
 """One stage of training: what it is made of, where it writes, and whether a stored run is the same run."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from segre_dist.config import Config, DecodeOptions
+from segre_dist.config import FROM_SCRATCH, Config, DecodeOptions
 from segre_dist.data.corpus import Corpus
 from segre_dist.data.sampler import Sampler, seeded_subset
 from segre_dist.decode.settings import Search
 from segre_dist.errors import UserError
-from segre_dist.files import differences, read_record
+from segre_dist.files import differences, digest, read_record
 from segre_dist.model.pretrained import Pretrained
-from segre_dist.objectives import OBJECTIVES
+from segre_dist.objectives import objective_class
 from segre_dist.objectives.base import Objective
 from segre_dist.train import checkpoint
 from segre_dist.train.disk import Footprint, require_space
@@ -30,7 +30,7 @@ def has_trained(folder: Path) -> bool:
 
 def _changes(stored: dict[str, Any], wanted: dict[str, Any]) -> str:
     """A setting that is newer than the stored run had its default there."""
-    defaults = {key: field.default for key, field in Config.settings() if key in wanted}
+    defaults = {key: setting.default for key, setting in Config.settings() if key in wanted}
     return differences(defaults | stored, wanted)
 
 
@@ -48,6 +48,7 @@ class State:
     stale_validations: int = 0  # in a row without a new best
     unlogged: dict[str, float] | None = None  # the values of `step`, if a signal cut its validation short
     loss_scale: float | None = None  # of float16
+    online: list[list[dict[str, Any]]] = field(default_factory=list)  # the candidates of the next updates
 
     @property
     def schedule(self) -> Schedule:
@@ -66,7 +67,7 @@ class Stage:
 
     @property
     def objective(self) -> type[Objective]:
-        return OBJECTIVES[self.config.objective.name]
+        return objective_class(self.config.objective)
 
     @property
     def model_folder(self) -> Path:
@@ -89,11 +90,23 @@ class Stage:
             revises=revises,
             revisions=(3 if revisions is None else revisions) if revises else 0,
             revision_memory=self.config.model.revision_memory,
+            mbr=self.search.mbr,
         )
 
     @cached_property
     def search(self) -> Search:
         return Search.of(self.origin, self.decode)
+
+    @property
+    def is_online(self) -> bool:
+        return self.objective.uses_candidates and self.config.candidates.refresh_every is not None
+
+    @cached_property
+    def note_keys(self) -> dict[str, str]:
+        """Under which the pool stores each of the objective's notes."""
+        config = self.config.objective
+        notes = self.objective.notes(config).items()
+        return {name: f"{note.name}-{digest(note.depends_on(config))[:8]}" for name, note in notes}
 
     @cached_property
     def sampler(self) -> Sampler:
@@ -109,7 +122,7 @@ class Stage:
 
     def check_disk(self) -> None:
         """A new checkpoint is whole before the old one goes, so a run that saves twice needs room for two."""
-        size, state = Footprint.of(self.config, self.origin), self.stored_state()
+        size, state = Footprint.of(self.config, self.origin.config), self.stored_state()
         saves_twice = self.steps > self.config.train.save_every or (state is not None and state.step > 0)
         checkpoints = 0 if not self.steps else 2 if saves_twice else 1
         require_space(self.folder, checkpoints * size.checkpoint + size.model, [self.checkpoints, self.model_folder])
@@ -149,7 +162,9 @@ class Stage:
         return read_record(self.record, RECORD_VERSION)["step"] == state.step
 
     def new_state(self) -> State:
-        return State(self._meaning, self._conditions, **asdict(Schedule.of(self.config.train, self.steps)))
+        config = self.config
+        is_random = config.model.name == FROM_SCRATCH and config.objective.name == "mle"
+        return State(self._meaning, self._conditions, **asdict(Schedule.of(config.train, self.steps, is_random)))
 
     @cached_property
     def _meaning(self) -> dict[str, Any]:
@@ -157,7 +172,7 @@ class Stage:
         sections = ["seed", "model.dropout", "objective.", "data.lowercase", "data.max_"]
         sections += [f"train.{key}" for key in ("batch_size", "lr", "warmup", "weight_decay", "max_grad_norm")]
         sections += ["model.revision_memory"] if self.objective.revises else []
-        sections += ["candidates."] if self.config.objective.uses_candidates else []
+        sections += ["candidates."] if self.objective.uses_candidates else []
         settings = {key: value for key, value in self.config.flat().items() if key.startswith(tuple(sections))}
         return settings | {
             "the first model's hash": self.origin.fingerprint,
@@ -167,9 +182,10 @@ class Stage:
     @cached_property
     def _conditions(self) -> dict[str, Any]:
         """What must stay while training goes on, so that validation scores can be compared."""
+        search = {f"decode.{key}": value for key, value in self.search.stamp().items()}
         if self.validation is None:
-            return {}
-        return {f"decode.{key}": value for key, value in asdict(self.search).items()} | {
+            return search if self.is_online else {}
+        return search | {
             "decode.revisions": self.pretrained.extras.revisions,
             "the validation data's hash": self.validation.digest,
             "validation.size": len(self.validation_subset),

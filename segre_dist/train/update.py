@@ -39,7 +39,7 @@ class Updater:
             if not is_scaled or engine.loss_scale <= _LEAST_SCALE:
                 raise FloatingPointError(f"The gradient at step {step} is not finite, on documents {', '.join(ids)}.")
             engine.loss_scale /= 2
-        self.objective.after_update(engine.read)
+        self.objective.after_update(engine.read, step)
         return values | {"grad_norm": grad_norm, "lr": rate} | ({"loss_scale": engine.loss_scale} if is_scaled else {})
 
     def _compute_gradient(self, step: int, ids: Sequence[str], requests: Sequence[Request]) -> dict[str, float]:

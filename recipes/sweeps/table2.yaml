@@ -1,0 +1,9 @@
+# The paper's Table 2. Every revision has a row, also one that is worse than its draft.
+title: Revisions, with and without the expected-reward loss
+base: paper_cnndm
+settings:
+  decode.revisions: 4
+points:
+  SeGRe: {}
+  without L_er: {objective.er_weight: 0}
+by_revision: true

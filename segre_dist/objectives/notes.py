@@ -1,0 +1,87 @@
+"""The qualities of candidates that training cannot change. Each is a `Note`, and so is computed once."""
+
+from collections.abc import Sequence
+from itertools import islice
+from statistics import fmean, harmonic_mean
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from segre_dist.config import ObjectiveConfig
+from segre_dist.data.packing import Request, ScoreBatch
+from segre_dist.data.tokenizer import Text, Tokens
+from segre_dist.metrics.bertscore import BertScore
+from segre_dist.metrics.rouge import Rouge, rouge
+from segre_dist.metrics.words import Tokenizer, is_other_script
+from segre_dist.model.pretrained import Pretrained
+from segre_dist.model.segre import SeGRe
+from segre_dist.model.weights import build
+from segre_dist.objectives.base import Note, Sample, Values
+
+
+class RougeMean(Note):
+    """BRIO's quality for CNN/DailyMail, from 0 to 1."""
+
+    name = "rouge_mean"
+
+    def combine(self, scores: Rouge) -> float:
+        return fmean(scores)
+
+    def __call__(self, samples: Sequence[Sample]) -> list[Values]:
+        def quality(text: str, reference: str) -> float:
+            tokenizer: Tokenizer = "unicode" if is_other_script([reference]) else "ptb"
+            return self.combine(rouge(text, [reference], tokenizer=tokenizer)) / 100
+
+        return [np.array([quality(text, one.reference) for text in one.texts], np.float32) for one in samples]
+
+
+class RougeHarmonic(RougeMean):
+    """BRIO's quality for XSum."""
+
+    name = "rouge_harmonic"
+
+    def combine(self, scores: Rouge) -> float:
+        return harmonic_mean(scores[:2])
+
+
+class BertScoreF1(Note):
+    name = "bertscore"
+
+    def __init__(self, config: ObjectiveConfig, origin: Pretrained, device: torch.device) -> None:
+        self._scorer = BertScore(config.bertscore_model, config.bertscore_layer, device)
+
+    @classmethod
+    def depends_on(cls, config: ObjectiveConfig) -> object:
+        return config.bertscore_model, config.bertscore_layer
+
+    def __call__(self, samples: Sequence[Sample]) -> list[Values]:
+        # Candidates have no line breaks, and to the scorer a reference's would be tokens that none can match.
+        found = self._scorer.stream([(text, " ".join(one.reference.split())) for one in samples for text in one.texts])
+        return [np.array([score.f1 for score in islice(found, len(one.texts))], np.float32) for one in samples]
+
+
+class Latent(Note):
+    """SLiC's quality: BERTScore's F1 of greedy matches, among the first model's own decoder states."""
+
+    name = "latent"
+
+    def __init__(self, config: ObjectiveConfig, origin: Pretrained, device: torch.device) -> None:
+        self._origin, self._device = origin.with_extras(revises=False), device
+        self._model = build(SeGRe, origin.config, False, self._origin.load_weights().pop, device).eval()
+
+    @torch.no_grad()
+    def __call__(self, samples: Sequence[Sample]) -> list[Values]:
+        return [
+            self._similarities(one.example.source, [one.example.reference, *one.example.candidates]) for one in samples
+        ]
+
+    def _similarities(self, source: Tokens, texts: Sequence[Text]) -> Values:
+        batch = ScoreBatch.of([Request(source, texts)], self._origin.special, "draft", self._device)
+        reference_MD, *candidates = F.normalize(self._model.decode(batch)[0], dim=1).split(batch.inputs.lengths)
+        cosines = [candidate_ND @ reference_MD.T for candidate_ND in candidates]
+        precision_C, recall_C = (torch.stack([x.amax(side).mean() for x in cosines]) for side in (1, 0))
+        return (2 * precision_C * recall_C / (precision_C + recall_C)).nan_to_num().cpu().numpy()
+
+
+QUALITIES: dict[str, type[Note]] = {note.name: note for note in (RougeMean, RougeHarmonic, BertScoreF1, Latent)}

@@ -1,0 +1,103 @@
+"""Online candidates: every few updates, the model in training or its moving average writes the pools for the next few.
+
+They are part of the state that a checkpoint stores, so a resumed run uses the same ones.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from segre_dist.data.tokenizer import Text
+from segre_dist.decode.frozen import FrozenModel
+from segre_dist.decode.revise import EncodedBatch, batches
+from segre_dist.model.segre import SeGRe
+from segre_dist.model.weights import ReadWeight, follow
+from segre_dist.objectives.base import Example, Objective, Sample
+from segre_dist.parallel.engine import Engine
+from segre_dist.parallel.world import StoppedTogether
+from segre_dist.train.examples import Examples
+from segre_dist.train.stage import Stage, State
+
+Draws = tuple[int, np.random.Generator]  # a document, and the generator for its draws in that update
+
+
+class OnlineExamples(Examples):
+    def __init__(self, stage: Stage, state: State, engine: Engine, objective: Objective) -> None:
+        super().__init__(stage, None)
+        self._state, self._engine, self._objective = state, engine, objective
+        self._settings, pretrained, device = stage.config.candidates, stage.pretrained, engine.world.device
+        self._search = stage.search.for_candidates(self._settings)
+        notes = stage.objective.notes(stage.config.objective)
+        self._notes = {name: note(stage.config.objective, stage.origin, device) for name, note in notes.items()}
+        self._read: ReadWeight = engine.read
+        if self._settings.momentum:
+            writer = objective.add_side_model("writer", SeGRe, pretrained, engine.read, device)
+            self._read = writer.state_dict().__getitem__
+
+    def for_step(self, step: int, documents: Sequence[int]) -> list[Example]:
+        if not self._state.online:
+            self._refresh(step)
+        return [_restored(self.of(index), row) for index, row in zip(documents, self._state.online.pop(0), strict=True)]
+
+    def for_rehearsal(self, documents: Sequence[int]) -> list[Example]:
+        """With the reference in the place of each candidate."""
+        examples = [self.of(document) for document in documents]
+        pools = [replace(one, candidates=[one.reference] * self._settings.count) for one in examples]
+        return self._noted(documents, pools)
+
+    def after_update(self) -> None:
+        if self._settings.momentum:
+            follow(self._objective.side_models["writer"], self._engine.read, self._settings.momentum)
+
+    def _refresh(self, first: int) -> None:
+        """Also beyond the last step, so that a run which is made longer is the same run."""
+        world, stage = self._engine.world, self._stage
+        updates = [stage.sampler.batch(step) for step in range(first, first + (self._settings.refresh_every or 1))]
+        documents = [document for update in updates for document in update]
+        frozen = FrozenModel(stage.pretrained, self._read, world.device, self._engine.dtype)
+        own = [_stored(example) for example in world.until_stopped(self._write(frozen, world.share(documents)))]
+        if sum(world.gather(len(own))) < len(documents):
+            raise StoppedTogether
+        shares = [iter(share) for share in world.gather(own)]
+        rows = (next(shares[index % world.size]) for index in range(len(documents)))
+        self._state.online = [[next(rows) for _ in update] for update in updates]
+
+    def _write(self, frozen: FrozenModel, documents: Sequence[Draws]) -> Iterator[Example]:
+        for batch in batches(frozen, documents, self._search):
+            examples = [self.of(index) for index, _ in batch]
+            encoded = EncodedBatch(frozen, [one.source for one in examples], self._search)
+            drafts = encoded.search(range(len(batch)))
+            examples = [
+                replace(one, candidates=[x.text for x in pool]) for one, pool in zip(examples, drafts, strict=True)
+            ]
+            # Where the objective will score revisions of one of those drafts, the model writes real ones (Eq. 10).
+            revised = (self._objective.draft_to_revise(one, rng) for one, (_, rng) in zip(examples, batch, strict=True))
+            if chosen := {place: draft for place, draft in enumerate(revised) if draft is not None}:
+                pools = encoded.revise(list(chosen), [draft.tokens for draft in chosen.values()])
+                for (place, draft), pool in zip(chosen.items(), pools, strict=True):
+                    examples[place] = replace(examples[place], candidates=[one.text for one in pool], draft=draft)
+            yield from self._noted([index for index, _ in batch], examples)
+
+    def _noted(self, documents: Sequence[int], examples: Sequence[Example]) -> list[Example]:
+        corpus, tokenizer = self._stage.train, self._stage.pretrained.tokenizer
+        samples = [Sample.of(one, corpus, index, tokenizer) for index, one in zip(documents, examples, strict=True)]
+        notes = {name: note(samples) for name, note in self._notes.items()}
+        return [replace(one, notes={name: x[place] for name, x in notes.items()}) for place, one in enumerate(examples)]
+
+
+def _stored(example: Example) -> dict[str, Any]:
+    texts = [*example.candidates, *([example.draft] if example.draft else [])]
+    return {
+        "texts": [[" ".join(map(str, text.tokens)), text.cut] for text in texts],
+        "candidates": len(example.candidates),  # a text after them is their draft
+        "notes": {name: values.tolist() for name, values in example.notes.items()},
+    }
+
+
+def _restored(example: Example, row: dict[str, Any]) -> Example:
+    texts = [Text(np.array(tokens.split(), np.int32), cut) for tokens, cut in row["texts"]]
+    notes = {name: np.array(values, np.float32) for name, values in row["notes"].items()}
+    draft = next(iter(texts[row["candidates"] :]), None)
+    return replace(example, candidates=texts[: row["candidates"]], draft=draft, notes=notes)
