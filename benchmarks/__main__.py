@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from segre_dist.data.jsonl import read_rows
 from segre_dist.data.sources import DOCUMENT, SUMMARY
 from segre_dist.model.precision import default_device
 
+_WORK = ["decode", "train", "brio"]
 Line = tuple[str, str, float, float, str]  # work, dtype, the peer's seconds, ours, a note
 
 
@@ -30,12 +32,15 @@ def decoding_lines(options: argparse.Namespace, documents: Sequence[str]) -> Ite
             yield f"beam {beams}", dtype, best.seconds, ours.seconds, f"{same} texts equal; transformers took {tried}"
 
 
-def training_lines(options: argparse.Namespace, documents: Sequence[str], summaries: Sequence[str]) -> Iterator[Line]:
-    requests = isolated(training.make_requests, options.model, documents, summaries)
+def training_lines(
+    options: argparse.Namespace, documents: Sequence[str], summaries: Sequence[str], name: str
+) -> Iterator[Line]:
+    requests = isolated(training.make_requests, options.model, documents, summaries, name)
     for dtype in options.dtype:
-        ours, peer = (isolated(side, options.model, requests, dtype) for side in (training.ours, training.stock))
+        sides = (partial(side, name=name) for side in (training.ours, training.stock))
+        ours, peer = (isolated(side, options.model, requests, dtype) for side in sides)
         note = f"peak memory {ours.peak_memory_gb:.1f} GB against {peer.peak_memory_gb:.1f} GB"
-        yield "update", dtype, peer.seconds, ours.seconds, note
+        yield "update" if name == "segre" else f"{name} update", dtype, peer.seconds, ours.seconds, note
 
 
 def main() -> None:
@@ -44,7 +49,7 @@ def main() -> None:
     parser.add_argument("--model", default="facebook/bart-large-cnn")
     parser.add_argument("--documents", type=int, default=8)
     parser.add_argument("--skip", type=int, default=0, help="rows to pass over first")
-    parser.add_argument("--work", nargs="+", choices=["decode", "train"], default=["decode", "train"])
+    parser.add_argument("--work", nargs="+", choices=_WORK, default=_WORK)
     parser.add_argument("--dtype", nargs="+", choices=["float32", "bfloat16"], default=["float32", "bfloat16"])
     parser.add_argument("--beams", nargs="+", type=int, default=[4, 16])
     parser.add_argument("--peer-batch", nargs="+", type=int, default=[1, 4], help="the fastest one counts")
@@ -57,7 +62,11 @@ def main() -> None:
         f"{options.model}, {len(rows)} documents, {default_device()}, {torch.get_num_threads()} threads, {versions}"
     )
     table = []
-    lines = {"decode": decoding_lines(options, documents), "train": training_lines(options, documents, summaries)}
+    lines = {
+        "decode": decoding_lines(options, documents),
+        "train": training_lines(options, documents, summaries, "segre"),
+        "brio": training_lines(options, documents, summaries, "brio"),
+    }
     for work in options.work:
         for name, dtype, peer, ours, note in lines[work]:
             table.append([name, dtype, f"{peer / len(rows):.2f}", f"{ours / len(rows):.2f}", f"{peer / ours:.2f}x"])

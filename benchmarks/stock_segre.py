@@ -1,40 +1,22 @@
-"""The default SeGRe objective as one would write it well with stock, padded `transformers` modules.
-
-It takes one document at a time, so that no source is padded, or several of similar length, which fill a GPU better.
-Each source is encoded once and expanded, attention is SDPA, and AdamW is fused.
-A test holds its loss and gradient norm equal to the package's.
-"""
+"""The default SeGRe objective as one would write it well with stock, padded `transformers` modules."""
 
 import copy
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pad_sequence
 from transformers import BartForConditionalGeneration
 from transformers.models.bart.modeling_bart import BartDecoderLayer
 
-from segre_dist.config import ObjectiveConfig, TrainConfig
+from benchmarks.stock_trainer import Memory, StockTrainer
+from segre_dist.config import ObjectiveConfig
 from segre_dist.data.packing import Request
-from segre_dist.data.tokenizer import Text, Tokens
+from segre_dist.data.tokenizer import Tokens
 from segre_dist.model.pretrained import Pretrained
 
-_OBJECTIVE, _TRAIN = ObjectiveConfig(), TrainConfig()
-
-
-class _Memory(NamedTuple):
-    states_BMD: Tensor
-    mask_BM: Tensor | None  # None for a lone document, since SDPA is faster without a mask
-
-    def repeated(self, counts: Sequence[int]) -> "_Memory":
-        """Each document's, once for each of its texts."""
-        if self.mask_BM is None:
-            return _Memory(self.states_BMD.expand(counts[0], -1, -1), None)
-        repeats_B, total = torch.tensor(counts, device=self.mask_BM.device), sum(counts)
-        return _Memory(*(x.repeat_interleave(repeats_B, 0, output_size=total) for x in (self.states_BMD, self.mask_BM)))
+_OBJECTIVE = ObjectiveConfig()
 
 
 class _TwoEncoders(nn.Module):
@@ -49,11 +31,11 @@ class _TwoEncoders(nn.Module):
         self.second = nn.ModuleList(layers)
         self.second.load_state_dict({name: weights[f"reviser.layers.{name}"] for name in self.second.state_dict()})
 
-    def encode(self, ids_BM: Tensor, mask_BM: Tensor) -> _Memory:
+    def encode(self, ids_BM: Tensor, mask_BM: Tensor) -> Memory:
         mask = mask_BM if len(ids_BM) > 1 else None
-        return _Memory(self.first(ids_BM, mask).last_hidden_state, mask)
+        return Memory(self.first(ids_BM, mask).last_hidden_state, mask)
 
-    def revise(self, sources: _Memory, ids_TN: Tensor, mask_TN: Tensor) -> Tensor:
+    def revise(self, sources: Memory, ids_TN: Tensor, mask_TN: Tensor) -> Tensor:
         first, seen = self.first, None if sources.mask_BM is None else sources.mask_BM[:, None, None]
         x_TND = first.layernorm_embedding(first.embed_tokens(ids_TN) + first.embed_positions(ids_TN))
         x_TND = F.dropout(x_TND, first.dropout, self.training)
@@ -64,62 +46,28 @@ class _TwoEncoders(nn.Module):
         return x_TND
 
 
-class StockSegre:
+class StockSegre(StockTrainer):
+    objective = _OBJECTIVE
+
     def __init__(self, pretrained: Pretrained, dropout: float | None, device: torch.device, dtype: torch.dtype) -> None:
-        self._device, self._dtype, self._special = device, dtype, pretrained.special
+        super().__init__(pretrained, dropout, device, dtype)
         self._not_words = set(pretrained.stock_tokenizer.all_special_ids)
-        self._bart = BartForConditionalGeneration.from_pretrained(
-            pretrained.name, config=pretrained.training_config(dropout), attn_implementation="sdpa"
-        )
-        self._encoders = _TwoEncoders(self._bart, pretrained.load_weights())
-        model = nn.ModuleList([self._bart, self._encoders]).to(device).train()
+        self._encoders = _TwoEncoders(self._bart, pretrained.load_weights()).to(device).train()
         self._momentum = copy.deepcopy(self._encoders).eval().requires_grad_(False)
-        self._parameters = list(model.parameters())
-        self._optimizer = torch.optim.AdamW(self._parameters, fused=True)
+        self._optimizer.add_param_group({"params": list(self._encoders.second.parameters())})
 
     def update(self, requests: Sequence[Request], rate: float, at_a_time: int = 1) -> dict[str, float]:
-        tokens = sum(len(one.drafted[0].tokens) - 1 - one.drafted[0].cut for one in requests)
-        total = torch.zeros((), device=self._device)
-        ordered = sorted(requests, key=lambda request: len(request.source))
-        for start in range(0, len(ordered), at_a_time):
-            with torch.autocast(self._device.type, self._dtype, enabled=self._dtype != torch.float32):
-                risk, nll = self._terms(ordered[start : start + at_a_time])
-            loss = _OBJECTIVE.er_weight * risk / len(requests) + _OBJECTIVE.nll_weight * nll / tokens
-            loss.backward()
-            total += loss.detach()
-        norm = nn.utils.clip_grad_norm_(self._parameters, _TRAIN.max_grad_norm)
-        self._optimizer.param_groups[0]["lr"] = rate
-        self._optimizer.step()
-        self._optimizer.zero_grad()
+        result = super().update(requests, rate, at_a_time)
         with torch.no_grad():
             for average, parameter in zip(self._momentum.parameters(), self._encoders.parameters(), strict=True):
                 average.lerp_(parameter, 1 - _OBJECTIVE.momentum)
-        return {"loss": float(total), "grad_norm": float(norm)}
-
-    def _padded(self, texts: Sequence[Tokens]) -> tuple[Tensor, Tensor]:
-        ids_TN = pad_sequence([torch.tensor(text).long() for text in texts], True, -1).to(self._device)
-        return ids_TN.masked_fill(ids_TN < 0, self._special.pad), ids_TN >= 0
-
-    def _score(self, memory: _Memory, pools: Sequence[Sequence[Text]]) -> list[Tensor]:
-        """For each document, 2 x T: each text's log P and length, without its forced tokens."""
-        texts, counts = [text for pool in pools for text in pool], [len(pool) for pool in pools]
-        ids_TN, _ = self._padded([text.tokens for text in texts])
-        end_T1 = torch.tensor([[len(text.tokens) - text.cut] for text in texts], device=self._device)
-        position_N = torch.arange(ids_TN.shape[1], device=self._device)
-        counted_TN = (position_N > 0) & (position_N < end_T1)
-        inputs_TN = F.pad(ids_TN[:, :-1], (1, 0), value=self._special.start)
-        states_TMD, mask_TM = memory.repeated(counts)
-        logits_TNV = self._bart(
-            encoder_outputs=(states_TMD,), attention_mask=mask_TM, decoder_input_ids=inputs_TN, use_cache=False
-        ).logits
-        nll_TN = F.cross_entropy(logits_TNV.flatten(0, 1), ids_TN.flatten(), reduction="none").view_as(ids_TN)
-        return list(torch.stack([-(nll_TN * counted_TN).sum(1), counted_TN.sum(1)]).split(counts, 1))
+        return result
 
     def _terms(self, requests: Sequence[Request]) -> tuple[Tensor, Tensor]:
         padded_sources = self._padded([request.source for request in requests])
         sources = self._encoders.encode(*padded_sources)
         drafts_BN, mask_BN = self._padded([request.draft for request in requests if request.draft is not None])
-        both = _Memory(
+        both = Memory(
             torch.cat([sources.states_BMD, self._encoders.revise(sources, drafts_BN, mask_BN)], 1),
             None if sources.mask_BM is None else torch.cat([sources.mask_BM, mask_BN], 1),
         )
@@ -130,7 +78,7 @@ class StockSegre:
         risks, nlls = [], []
         for request, drafted, revised, quality_T in zip(requests, all_drafted, all_revised, qualities, strict=True):
             drafting, quality_C = len(request.drafted) > 1, quality_T[1:]
-            logp_T, length_T = drafted if drafting else revised
+            logp_T, length_T, _ = drafted if drafting else revised
             if not drafting:
                 draft = [text.tokens is request.draft for text in request.revised[1:]].index(True)
                 quality_C = quality_C - quality_C[draft]

@@ -1,12 +1,15 @@
-"""One whole update of the default objective: forward, rewards, backward, clipping, AdamW and the moving average."""
+"""One whole update of SeGRe or BRIO: forward, rewards, backward, clipping, AdamW and the moving average."""
 
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks.stock_brio import StockBrio
 from benchmarks.stock_segre import StockSegre
+from benchmarks.stock_trainer import StockTrainer
 from segre_dist.config import CandidatesConfig, DecodeOptions, ObjectiveConfig, TrainConfig
 from segre_dist.data.packing import Request
 from segre_dist.decode.frozen import FrozenModel
@@ -16,14 +19,16 @@ from segre_dist.model.precision import default_device, resolve_dtype
 from segre_dist.model.pretrained import Pretrained
 from segre_dist.model.segre import SeGRe
 from segre_dist.model.weights import build
-from segre_dist.objectives import Segre
-from segre_dist.objectives.base import Example
+from segre_dist.objectives import OBJECTIVES, build_objective
+from segre_dist.objectives.base import Example, Sample
+from segre_dist.objectives.notes import RougeMean
 from segre_dist.parallel.single import SingleEngine
 from segre_dist.parallel.world import World
 from segre_dist.train.memory import peak_memory_gb
 from segre_dist.train.update import Updater
 
 _RATE = 1e-6
+_PEERS: dict[str, Callable[..., StockTrainer]] = {"segre": StockSegre, "brio": StockBrio}
 
 
 class Updated(NamedTuple):
@@ -33,7 +38,7 @@ class Updated(NamedTuple):
     grad_norm: float
 
 
-def make_requests(model: str, documents: Sequence[str], summaries: Sequence[str]) -> list[Request]:
+def make_requests(model: str, documents: Sequence[str], summaries: Sequence[str], name: str = "segre") -> list[Request]:
     """With the model's own 16 diverse candidates, and drafts drawn as in training."""
     pretrained, device, settings = Pretrained.open(model), default_device(), CandidatesConfig()
     limit, read = pretrained.extras.max_source_length, pretrained.load_weights().__getitem__
@@ -41,31 +46,45 @@ def make_requests(model: str, documents: Sequence[str], summaries: Sequence[str]
     references = pretrained.tokenizer.encode_summaries(summaries, limit)
     search = Search.of(pretrained, DecodeOptions()).for_candidates(settings)
     pools = draft_candidates(FrozenModel(pretrained, read, device, resolve_dtype("auto", device)), sources, search)
-    objective, rng = Segre(ObjectiveConfig(semantic_share=0), pretrained, read, device), np.random.default_rng(0)
-    return [
-        objective.request(Example(source, reference, [one.text for one in pool]), rng)
-        for source, reference, pool in zip(sources, references, pools, strict=True)
-    ]
+    config, rng, requests = ObjectiveConfig(name=name, semantic_share=0), np.random.default_rng(0), []
+    objective, quality = build_objective(config, pretrained, read, device), RougeMean(config, pretrained, device)
+    for source, reference, summary, pool in zip(sources, references, summaries, pools, strict=True):
+        example = Example(source, reference, [one.text for one in pool])
+        [notes] = quality([Sample(example, summary, [pretrained.tokenizer.decode(one.text.tokens) for one in pool])])
+        requests.append(objective.request(replace(example, notes={"quality": notes}), rng))
+    return requests
 
 
-def updater(model: str, dtype: str, dropout: float | None = None) -> Updater:
-    pretrained, device, config = Pretrained.open(model).with_extras(revises=True), default_device(), TrainConfig()
-    network = build(SeGRe, pretrained.training_config(dropout), True, pretrained.load_weights().pop, device)
+def _opened(model: str, name: str) -> Pretrained:
+    return Pretrained.open(model).with_extras(revises=OBJECTIVES[name].revises)
+
+
+def updater(model: str, dtype: str, dropout: float | None = None, name: str = "segre") -> Updater:
+    pretrained, device, config = _opened(model, name), default_device(), TrainConfig()
+    shape, revises = pretrained.training_config(dropout), pretrained.extras.revises
+    network = build(SeGRe, shape, revises, pretrained.load_weights().pop, device)
     engine = SingleEngine(network, config, resolve_dtype(dtype, device), World(device))
-    objective = Segre(ObjectiveConfig(), pretrained, engine.read, device)
+    objective = build_objective(ObjectiveConfig(name=name), pretrained, engine.read, device)
     return Updater(engine, objective, pretrained, config.micro_batch_tokens, seed=0)
 
 
-def ours(model: str, requests: Sequence[Request], dtype: str, dropout: float | None = None) -> Updated:
-    update = updater(model, dtype, dropout).update
+def ours(
+    model: str, requests: Sequence[Request], dtype: str, dropout: float | None = None, name: str = "segre"
+) -> Updated:
+    update = updater(model, dtype, dropout, name).update
     return _timed(lambda batch, rate: update(1, [""] * len(batch), batch, rate), requests)
 
 
 def stock(
-    model: str, requests: Sequence[Request], dtype: str, dropout: float | None = None, at_a_time: int = 1
+    model: str,
+    requests: Sequence[Request],
+    dtype: str,
+    dropout: float | None = None,
+    at_a_time: int = 1,
+    name: str = "segre",
 ) -> Updated:
-    pretrained, device = Pretrained.open(model).with_extras(revises=True), default_device()
-    peer = StockSegre(pretrained, dropout, device, resolve_dtype(dtype, device))
+    device = default_device()
+    peer = _PEERS[name](_opened(model, name), dropout, device, resolve_dtype(dtype, device))
     return _timed(lambda batch, rate: peer.update(batch, rate, at_a_time), requests)
 
 

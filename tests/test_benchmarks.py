@@ -35,6 +35,15 @@ def test_the_stock_objective_is_the_same_objective(bart, requests):
         assert (ours.loss, ours.grad_norm) == pytest.approx((stock.loss, stock.grad_norm), rel=1e-4)
 
 
+def test_the_stock_brio_is_the_same_objective(bart):
+    texts = ([row[key] for row in random_rows(4)] for key in ("document", "summary"))
+    requests = training.make_requests(str(bart), *texts, name="brio")
+    ours = training.ours(str(bart), requests, "float32", 0, name="brio")
+    for at_a_time in (1, 3):
+        stock = training.stock(str(bart), requests, "float32", 0, at_a_time, name="brio")
+        assert (ours.loss, ours.grad_norm) == pytest.approx((stock.loss, stock.grad_norm), rel=1e-4)
+
+
 def test_the_command_compares_equal_texts(bart, data):
     options = [
         "--model",

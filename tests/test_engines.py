@@ -1,5 +1,6 @@
 """Every engine on real ranks, against one process. The fourth update has one document, so a rank has none."""
 
+import itertools
 import json
 import shutil
 
@@ -26,6 +27,18 @@ CASES = {
     "bfloat16": [*ONE_BY_ONE, "train.precision=bfloat16", "train.lr=1e-5", "objective.momentum=0.99"],
     "float16": [*ONE_BY_ONE, "train.precision=float16", "objective.nll_weight=5"],
 }
+GENTLE = [*ONE_BY_ONE, "train.lr=5e-4"]
+BASELINES = {
+    "brio": [*GENTLE, "objective.name=brio"],
+    "gold_p": [*GENTLE, "objective.name=gold_p", "objective.sync_every=2"],
+    "gold_s": [*GENTLE, "objective.name=gold_s"],
+    **{loss: [*GENTLE, "objective.name=slic", f"objective.slic_loss={loss}"] for loss in ("rank", "margin", "list")},
+    "reward": [*GENTLE, "objective.name=slic", "objective.slic_loss=reward", "objective.regularizer=nll"],
+    "moca": [*GENTLE, "objective.name=brio", "candidates.refresh_every=2", "candidates.momentum=0.9"],
+    "online": [*GENTLE, "candidates.refresh_every=3"],
+    "pointer": [*GENTLE, "objective.name=mle", "model.pointer=true", "objective.coverage_weight=1"],
+}
+BASELINES["pointer"] += ["train.activation_checkpointing=true"]
 DROPOUT = ["train.precision=bfloat16", "train.steps=6"]
 
 
@@ -115,3 +128,17 @@ def test_a_checkpoint_moves_between_engines_and_numbers_of_ranks(lab):
     lab.alone("to_one", ONE_BY_ONE)
     for name in ("to_fsdp", "to_one", "moved"):
         assert_match(lab.folder / name, lab.alone("plain", ONE_BY_ONE))
+
+
+@pytest.fixture(scope="module")
+def baselines(shared_recipe, tmp_path_factory):
+    lab = Lab(shared_recipe, tmp_path_factory.mktemp("baselines"))
+    runs = itertools.product(["unpersisted", "fsdp"], BASELINES.items())
+    lab.on_ranks(2, [(f"{engine}-{case}", [f"engine={engine}", *settings]) for engine, (case, settings) in runs])
+    return lab
+
+
+@pytest.mark.parametrize("case", BASELINES)
+@pytest.mark.parametrize("engine", ["unpersisted", "fsdp"])
+def test_each_baseline_matches_one_process_under_zero3_and_fsdp(baselines, engine, case):
+    assert_match(baselines.folder / f"{engine}-{case}", baselines.alone(case, BASELINES[case]))

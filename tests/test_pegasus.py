@@ -29,7 +29,7 @@ def pegasus(tmp_path_factory):
     pieces += [f"{space}{letter}" for space in ("", "\u2581") for letter in "abcdefgh"]
     tokenizer = PegasusTokenizer(vocab=[(piece, 0.0 if "<" in piece else -1.0) for piece in pieces], offset=2)
     tokenizer.save_pretrained(folder)
-    shape = dict(d_model=32, encoder_layers=2, decoder_layers=3, encoder_ffn_dim=48, decoder_ffn_dim=56, init_std=0.15)
+    shape = dict(d_model=32, encoder_layers=2, decoder_layers=3, encoder_ffn_dim=48, decoder_ffn_dim=56, init_std=0.3)
     shape |= dict(encoder_attention_heads=4, decoder_attention_heads=2, max_position_embeddings=96)
     torch.manual_seed(0)
     model = PegasusForConditionalGeneration(
@@ -40,6 +40,8 @@ def pegasus(tmp_path_factory):
     with torch.no_grad():
         for parameter in (x for x in model.parameters() if x.dim() == 1):
             parameter += 0.2 * torch.randn_like(parameter)
+        model.final_logits_bias[0, :6] = torch.tensor([-9.0, 0.5, -9, -9, -9, -9])
+        model.final_logits_bias[0, 22:] = -9
     special = dict(decoder_start_token_id=0, bos_token_id=0, pad_token_id=0, eos_token_id=1, forced_eos_token_id=1)
     model.generation_config = GenerationConfig(num_beams=4, max_length=14, length_penalty=0.6, **special)
     model.save_pretrained(folder)

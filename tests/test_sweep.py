@@ -40,6 +40,30 @@ def test_the_papers_sweeps(base):
     assert is_sweep("lambda") and not is_sweep(base)
 
 
+@pytest.mark.parametrize(
+    ("name", "points", "pools"),
+    [("rewards", 4, 1), ("synonyms", 2, 1), ("few_shot", 12, 4), ("table2", 2, 1), ("table1", 7, 1), ("pointer", 4, 0)],
+)
+def test_the_other_shipped_sweeps(name, points, pools):
+    configs = [point.config for point in load_sweep(name).points]
+    assert (len(configs), len(set(map(pool_name, configs)) - {None})) == (points, pools)
+    assert len({config.changed(output_dir="").model_dump_json() for config in configs}) == points
+
+
+def test_table2_has_a_row_for_each_revision_with_intervals(recipe, data, tmp_path):
+    grid = load_sweep("table2", [f"base={recipe}", f"data.test={data}", f"output_dir={tmp_path}", "train.steps=2"])
+    for point in grid.points:
+        run_point(grid, point)
+    conclude_sweep(grid)
+    rows = table(tmp_path)
+    versions = ["draft", *(f"revision {n}" for n in range(1, 5))]
+    assert [row["point"] for row in rows[:-1]] == [
+        f"{name}, {x}" for name in ("SeGRe", "without L_er") for x in versions
+    ]
+    assert all(float(row["words low"]) <= float(row["words"]) <= float(row["words high"]) for row in rows)
+    assert [bool(row["distance to previous"]) for row in rows[:5]] == [False] + [True] * 4
+
+
 def test_points_share_exactly_what_is_the_same(sweep):
     changes = {"same": "objective.scale: 2", "seed": "seed: 1", "pool": "candidates.count: 6"}
     text = "points:\n  first:\n" + "".join(f"  {name}: {{{change}}}\n" for name, change in changes.items())

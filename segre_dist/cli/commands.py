@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from segre_dist import stopping
-from segre_dist.cli import cluster, scoring
+from segre_dist.cli import cluster, doctor, scoring
 from segre_dist.errors import UserError
 
 if TYPE_CHECKING:
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(scoring.app)
 app.add_typer(cluster.app)
+app.add_typer(doctor.app)
 
 Recipe = Annotated[str, typer.Argument(help="A YAML file, or a shipped recipe such as demo, custom or cnndm.")]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as train.steps=100.")]

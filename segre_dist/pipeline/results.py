@@ -1,11 +1,13 @@
 """What a run tells its user at the end."""
 
+import shlex
 from collections.abc import Sequence
 from typing import Any
 
 from segre_dist import console
 from segre_dist.files import read_record
 from segre_dist.metrics.evaluation import read_predictions, score_rows, show_scores, version_name, warn_of_wordless
+from segre_dist.report.page import PAGE_FILE
 from segre_dist.train.logs import METRICS_FILE
 from segre_dist.train.selection import selected
 from segre_dist.train.stage import RECORD_VERSION, Stage, State
@@ -53,4 +55,6 @@ def show_results(stages: Sequence[Stage], test_scores: dict[str, Any] | None) ->
     console.show(f"Model:        {stages[-1].model_folder}")
     if test_scores:
         console.show(f"Predictions:  {folder / 'predictions.jsonl'}")
-    console.show(f"Logs:         {folder / METRICS_FILE}, or tensorboard --logdir {folder}")
+    if (folder / PAGE_FILE).exists():
+        console.show(f"Report:       {folder / PAGE_FILE}")
+    console.show(f"Logs:         {folder / METRICS_FILE}, or tensorboard --logdir {shlex.quote(str(folder))}")

@@ -14,6 +14,7 @@ from segre_dist.pipeline.candidates import Part, make_candidates
 from segre_dist.pipeline.job import Job
 from segre_dist.pipeline.results import show_results, tell_outcome
 from segre_dist.pipeline.testing import score_test_set
+from segre_dist.report.run import write_run_report
 from segre_dist.train.loop import Trainer
 from segre_dist.train.stage import Stage, has_trained
 
@@ -50,6 +51,8 @@ def run_in(world: World, config: Config, goal: Goal, part: Part | None = None) -
         _train(job, main, pool)
         scores = score_test_set(main, job.test, world) if goal == "test" and job.test else None
         if world.is_main:
+            if main.steps or scores:
+                write_run_report(job.folder)
             show_results([mle, main] if mle else [main], scores)
 
 

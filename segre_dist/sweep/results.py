@@ -1,28 +1,59 @@
 """The scores of a sweep's points, as far as there are any."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
+import numpy as np
+
 from segre_dist.files import read_record
+from segre_dist.metrics import bootstrap
+from segre_dist.metrics.bootstrap import Column
+from segre_dist.metrics.predictions import read_predictions
+from segre_dist.metrics.rouge import Rouge
+from segre_dist.metrics.scores import Columns, score
+from segre_dist.report.tables import Number
 from segre_dist.sweep.folder import Outcome, has_scores, read_outcome, untrained_folder
 from segre_dist.sweep.grid import Point, Sweep
+from segre_dist.train.stage import RECORD_VERSION, SELECTION_FILE
 
-_RUN_VERSION = 1  # of the records in a run's folder
+AVERAGE = "average"  # of the three ROUGE scores
+
+Numbers = dict[str, Number]  # by measure
 
 
 @dataclass(frozen=True)
 class Result:
+    """On the test set, or on validation if there is no test set."""
+
     label: str
     outcome: Outcome
     step: int | None = None  # of the kept model
-    scores: dict[str, Any] | None = None  # of the test set, or of validation if there is no test set
+    final: Numbers = field(default_factory=dict)
+    versions: list[Numbers] = field(default_factory=list)
 
 
 def _finished(label: str, folder: Path, has_test_set: bool) -> Result:
-    kept = read_record(folder / "model" / "selection.json", _RUN_VERSION)
-    scores = read_record(folder / "scores.json", _RUN_VERSION) if has_test_set else kept["validation"]
-    return Result(label, Outcome("finished"), kept["step"], scores)
+    kept = read_record(folder / "model" / SELECTION_FILE, RECORD_VERSION)
+    if has_test_set:
+        scores = score(read_predictions(folder / "predictions.jsonl"), ["rouge", "levenshtein", "repetition"])
+        rows = [_with_intervals(columns) for columns in (scores.final, *map(scores.after, range(scores.depth)))]
+    elif validation := kept["validation"]:
+        rows = [_means(means) for means in (validation, *validation["revisions"])]
+    else:
+        rows = [{}]
+    return Result(label, Outcome("finished"), kept["step"], rows[0], rows[1:])
+
+
+def _with_intervals(columns: Columns) -> Numbers:
+    average = Column.mean_of(np.mean([columns[name].by_document for name in Rouge._fields], axis=0))
+    return {key: Number(*found) for key, found in bootstrap.estimates({**columns, AVERAGE: average}).items()}
+
+
+def _means(means: dict[str, Any]) -> Numbers:
+    average = Number(fmean(means[name] for name in Rouge._fields))
+    return {**{key: Number(means[key]) for key in (*Rouge._fields, "words")}, AVERAGE: average}
 
 
 def point_result(point: Point) -> Result:
