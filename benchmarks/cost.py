@@ -1,4 +1,4 @@
-"""What an update of the default objective costs, by formula. See docs/gpu.md."""
+"""What an update of the default objective costs, by formula. See docs/memory.md."""
 
 from collections.abc import Sequence
 
@@ -6,9 +6,18 @@ from transformers import BartConfig
 
 from segre_dist.data.packing import Request
 from segre_dist.model.segre import Encoders, SeGRe
-from segre_dist.model.weights import skeleton
+from segre_dist.model.weights import count_parameters
 
 _LOGITS_BYTES = 2 << 26  # one chunk of the output layer
+# For each trained parameter, the bytes that every rank holds and those that the ranks share out; then fixed buffers.
+_ENGINES = {
+    "single": (16, 0, 0),
+    "zero1": (8, 16, 0),
+    "zero2": (4, 20, 0),
+    "zero3": (0, 20, 4e8),
+    "zero3_offload": (0, 0, 8e8),
+    "fsdp": (0, 16, 0),
+}
 
 
 def operations(config: BartConfig, request: Request) -> int:
@@ -37,14 +46,17 @@ def operations(config: BartConfig, request: Request) -> int:
     return round(3 * (encoders([draft]) + decoder) + momentum)
 
 
-def memory_gb(config: BartConfig, micro_batch: Sequence[Request], ranks: int = 1) -> float:
-    """The peak in a 16-bit type, with Adam's moments shared among `ranks`."""
-    trained, momentum = (
-        sum(x.numel() for x in skeleton(kind, config, True).parameters()) for kind in (SeGRe, Encoders)
-    )
-    # fp32 weights, gradients, moments and momentum encoders, and the weights as autocast has rounded them.
-    state = trained * (4 + 4 + 8 / ranks) + momentum * 4 + (trained + momentum) * 2
+def state_gb(config: BartConfig, engine: str = "single", ranks: int = 1) -> float:
+    """A GPU's peak in a 16-bit type, less the activations."""
+    trained, momentum = (count_parameters(kind, config, True) for kind in (SeGRe, Encoders))
+    whole, shared, buffers = _ENGINES[engine]
+    # On every rank: the fp32 momentum encoders, and both models' weights as autocast has rounded them.
+    always = 4 * momentum + 2 * (trained + momentum)
+    return (always + trained * (whole + shared / ranks) + buffers) / 1e9
 
+
+def memory_gb(config: BartConfig, micro_batch: Sequence[Request], engine: str = "single", ranks: int = 1) -> float:
+    """The peak in a 16-bit type."""
     # Bytes that a token leaves for the backward pass. A norm keeps an fp32 sum and a dropout mask.
     width = config.d_model
     norm = 5 * width
@@ -60,4 +72,4 @@ def memory_gb(config: BartConfig, micro_batch: Sequence[Request], ranks: int = 1
         # The source's keys and values are gathered for both paths.
         activations += config.decoder_layers * (targets * (decoder + queries) + (source + draft) * keys)
         activations += config.decoder_layers * source * 4 * width
-    return (state + activations + _LOGITS_BYTES) / 1e9
+    return state_gb(config, engine, ranks) + (activations + _LOGITS_BYTES) / 1e9

@@ -25,10 +25,13 @@ train:
 | `custom` | Your data: MLE first, length limits from the references, budgets in epochs, early stopping |
 | `cnndm`, `xsum` | The hub data sets with the project's defaults, for 1 and 5 epochs |
 | `paper_cnndm`, `paper_xsum` | The paper's equations and settings as printed |
+| `pointer` | A pointer-generator Transformer from scratch, on CNN/DailyMail |
 
 ## Settings
 
 `mle.*` is the budget of an MLE stage that runs before the candidates. It takes its other settings from `train.*`.
+`model.scratch.*` is for `model.name=from_scratch`. The baselines change some defaults of `objective.*`, as
+[baselines.md](baselines.md) lists.
 The table is generated from `segre_dist/config.py` by `python docs/configuration.py > docs/configuration.md`.
 
 | Key | Default | Meaning |

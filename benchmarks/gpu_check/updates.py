@@ -62,7 +62,7 @@ def _memory(updater: Updater, size: Size, candidates: int) -> Row:
     for _ in range(2):  # Adam's moments exist from the second
         _update(updater, requests)
     largest = max(_micro_batches(updater, requests), key=len)
-    details = {f"formula for {_GPUS} ranks": cost.memory_gb(size.config, largest, _GPUS)}
+    details = {f"formula for zero2 on {_GPUS} ranks": cost.memory_gb(size.config, largest, "zero2", _GPUS)}
     details["reserved"] = torch.cuda.max_memory_reserved() / 1e9
     peak, formula = peak_memory_gb(device), cost.memory_gb(size.config, largest)
     return Row(f"memory, {candidates} candidates", peak, "GB", formula, at_most=_CARD_GB, details=details)

@@ -30,7 +30,7 @@ def _semantic_reward(config: ObjectiveConfig) -> str | None:
 class Segre(Objective):
     """In a request, each path's first text is the reference, and one of the two paths also has the candidates."""
 
-    revises = True
+    revises = uses_candidates = True
 
     def __init__(self, config: ObjectiveConfig, pretrained: Pretrained, read: ReadWeight, device: torch.device) -> None:
         super().__init__(config, pretrained, read, device)

@@ -12,6 +12,8 @@ from segre_dist.decode.beam import Hypothesis
 from segre_dist.decode.frozen import FrozenModel
 from segre_dist.decode.revise import draft_candidates
 from segre_dist.decode.settings import Search
+from segre_dist.model.layers import describe_kernels
+from segre_dist.model.precision import resolve_dtype
 from segre_dist.parallel.world import StoppedTogether, World
 from segre_dist.pipeline.notes import make_notes
 from segre_dist.train.stage import Stage
@@ -54,6 +56,8 @@ def _fill(pool: Pool, missing: Sequence[int], stage: Stage, search: Search, worl
     console.say(f"candidates: {search}")
     corpus, drafter = stage.train, stage.origin.with_extras(revises=False)
     model = FrozenModel.load(drafter, stage.config.train.precision, world.device)
+    dtype = resolve_dtype(stage.config.train.precision, world.device)
+    console.say(f"candidates: {describe_kernels(drafter.config, world.device, dtype)}")
     shards, distinct = world.share(missing), []
     with console.progress("candidates", sum(len(pool.documents_of(shard)) for shard in shards)) as advance:
         for shard in world.until_stopped(shards):
