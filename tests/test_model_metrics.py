@@ -69,12 +69,13 @@ def test_several_references_empty_texts_and_long_ones(roberta, bart, capsys):
     assert str(bart) in found.signatures["bartscore"] and "higher:better" in found.signatures["bartscore"]
 
 
-def test_line_breaks_count_unless_they_are_joined(roberta):
+def test_line_breaks_count_unless_they_are_joined(roberta, capsys):
     def f1(join_lines):
         settings = Settings(bertscore_model=roberta, bertscore_layer=2, join_lines=join_lines)
         return score([Prediction("a. b.", ["a.\nb."])], ["bertscore"], settings).final["bertscore"].value
 
-    assert f1(True) == pytest.approx(100) and f1(False) < 99.9
+    assert f1(True) == pytest.approx(100) and "--join-lines" not in capsys.readouterr().err
+    assert f1(False) < 99.9 and "--join-lines" in capsys.readouterr().err
 
 
 def test_bad_models_are_refused(roberta, bart):

@@ -15,7 +15,7 @@ _JSON_SUFFIXES = (".jsonl", ".json")
 
 
 def _input(help: str) -> Any:
-    return typer.Option(exists=True, dir_okay=False, help=help)
+    return typer.Option(exists=True, dir_okay=False, metavar="<file>", help=help)
 
 
 @app.command()

@@ -132,6 +132,8 @@ def _by_model(name: str, scorer: Any, outputs: Sequence[Output], settings: Setti
     values = np.array([getattr(np, combine)([found[pair] for pair in pairs_of(one)], axis=0) for one in outputs])
     if cut := sum(map(scorer.is_cut, {text for pair in pairs for text in pair})):
         console.warn(f"{cut:,} texts are longer than the model of {name} can read, and were cut.")
+    if any("\n" in text.strip() for pair in pairs for text in pair):
+        console.say(f"{name} reads line breaks as tokens. To compare with a paper, use segre evaluate --join-lines.")
     if blank := sum(not all(text.strip() for text in (one.text, *one.of.references)) for one in outputs):
         console.warn(
             f"{blank:,} of the {len(outputs):,} texts are empty or have an empty reference. {name} counts them."
