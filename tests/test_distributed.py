@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+from pathlib import Path
 
 import pytest
 
@@ -23,6 +24,8 @@ def deepspeed(recipe, tmp_path):
         environment = {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
         job = [verb, recipe, "engine=zero2", f"output_dir={tmp_path / name}", *overrides]
         command(*launcher, "--module", "segre_dist", *job, env=environment)
+        for buffer in Path("/dev/shm").glob(f"deepspeed_allreduce_buffer_*_{port}_*"):  # which it leaves on a CPU
+            buffer.unlink()
         return tmp_path / name
 
     return launch

@@ -53,6 +53,7 @@ class Trainer:
             OnlineExamples(stage, self.state, self.engine, self.objective) if stage.is_online else Examples(stage, pool)
         )
 
+        release_freed_memory(world.device)
         by_length = np.argsort(stage.train.lengths("source") + stage.train.lengths("reference"))
         longest = by_length[-config.train.batch_size :].tolist()
         trial = self.examples.for_rehearsal(longest)
