@@ -1,6 +1,7 @@
 """python -m benchmarks.metrics --peer-python PYTHON --rouge FILE... --pairs FILE"""
 
 import argparse
+import gc
 import json
 import subprocess
 import sys
@@ -29,6 +30,7 @@ _PEERS = Path(__file__).parent.parent / "tests" / "oracles" / "peers.py"
 
 def our_rouge(pairs: Pairs) -> Timed:
     """Each line is a sentence, as it is for both peers. The stemmer's cache starts empty."""
+    gc.freeze()  # or each collection would walk torch, which this process has loaded and `segre evaluate` has not
     started = time.perf_counter()
     found = score([Prediction(text, [reference]) for text, reference in pairs], ["rouge"], Settings(split=False)).final
     return np.transpose([found[key].by_document / 100 for key in Rouge._fields]), time.perf_counter() - started
@@ -61,7 +63,7 @@ def main() -> None:
     parser.add_argument("--peer-python", default=sys.executable, help="an interpreter for tests/oracles/peers.py")
     parser.add_argument("--rouge", nargs="+", type=Path, default=[], help="predictions files, scored whole")
     parser.add_argument("--pairs", type=Path, help="a predictions file for BERTScore and BARTScore")
-    parser.add_argument("--count", type=int, default=40, help="how many of its rows")
+    parser.add_argument("--count", type=int, default=32, help="how many of its rows")
     parser.add_argument("--work", nargs="+", choices=["bertscore", "bartscore"], default=["bertscore", "bartscore"])
     parser.add_argument("--bertscore-model", default=Settings.bertscore_model)
     parser.add_argument("--bertscore-layer", type=int, default=17)

@@ -1,6 +1,7 @@
 """ROUGE-1, ROUGE-2 and summary-level ROUGE-L F1, equal to `ROUGE-1.5.5.pl -n 2 -m` with its exception table filled."""
 
 from collections.abc import Hashable, Iterable, Sequence
+from functools import lru_cache
 from itertools import chain, pairwise
 from typing import NamedTuple
 
@@ -42,7 +43,10 @@ def rouge(prediction: str, references: Sequence[str], split: bool = True, tokeni
         wanted = list(chain(*wanted_sentences))
         unigrams += _hits(words, wanted)
         bigrams += _hits(list(pairwise(words)), pairwise(wanted))
-        in_order += _hits([word for one in wanted_sentences for word in _union_lcs(one, sentences)], words)
+        if len(sentences) == len(wanted_sentences) == 1:
+            in_order += _lcs_length(wanted, words)
+        else:
+            in_order += _hits([word for one in wanted_sentences for word in _union_lcs(one, sentences)], words)
         total, total_bigrams = total + len(wanted), total_bigrams + max(len(wanted) - 1, 0)
     return Rouge(
         _f1(unigrams, len(words) * len(references), total),
@@ -70,15 +74,28 @@ def _hits(items: Sequence[Hashable], others: Iterable[Hashable]) -> int:
     return hits
 
 
+def _places(words: list[str]) -> dict[str, int]:
+    """For each word, a bit for each position that it has."""
+    places: dict[str, int] = {}
+    for index, word in enumerate(words):
+        places[word] = places.get(word, 0) | 1 << index
+    return places
+
+
+def _lcs_length(reference: list[str], sentence: list[str]) -> int:
+    """Between two single sentences, the last column of `_union_lcs` says all, and no way back is needed."""
+    flat = everywhere = (1 << len(reference)) - 1
+    for equal in filter(None, map(_places(reference).get, sentence)):
+        flat = (flat + (flat & equal) | flat & ~equal) & everywhere
+    return len(reference) - flat.bit_count()
+
+
 def _union_lcs(reference: list[str], prediction: Sentences) -> list[str]:
     """The words of a reference sentence that lie on its longest common subsequence with any predicted sentence.
 
     A column of the LCS table is one integer, whose bit i is 0 where the length grows at reference word i.
     """
-    places: dict[str, int] = {}
-    for index, word in enumerate(reference):
-        places[word] = places.get(word, 0) | 1 << index
-    everywhere, marked = (1 << len(reference)) - 1, {}
+    places, everywhere, marked = _places(reference), (1 << len(reference)) - 1, {}
     for sentence in prediction:
         flat, columns, after_equal = everywhere, [], False
         for equal in map(places.get, sentence):
@@ -103,6 +120,7 @@ def _union_lcs(reference: list[str], prediction: Sentences) -> list[str]:
     return list(marked.values())
 
 
+@lru_cache(maxsize=1 << 16)  # rounding is slow, and the same few counts recur
 def _f1(hits: int, predicted: int, wanted: int) -> float:
     if not hits:
         return 0.0

@@ -1,20 +1,33 @@
 """Stemming as ROUGE-1.5.5 does it: WordNet's irregular forms first, else Porter's algorithm with its own step 4."""
 
-from collections.abc import Collection, Mapping
 from functools import cache, lru_cache
 from importlib.resources import files
 
 
-def _table(pairs: str) -> dict[str, str]:
-    return dict(pair.split(">") for pair in pairs.split())
+class _Rules:
+    def __init__(self, pairs: str) -> None:
+        """Such as "ies>i s>"."""
+        self._endings = dict(pair.split(">") for pair in pairs.split())
+        self._suffixes = tuple(sorted(self._endings, key=len, reverse=True))
+
+    def apply(self, word: str, least: int) -> str:
+        """Applies the rule with the longest suffix, if what is left has a measure of at least `least`."""
+        if not word.endswith(self._suffixes):
+            return word
+        suffix = next(filter(word.endswith, self._suffixes))
+        rest = word.removesuffix(suffix)
+        return rest + self._endings[suffix] if not least or _measure(rest) >= least else word
 
 
-_STEP2 = _table(
+_PLURAL, _EED = _Rules("sses>ss ies>i ss>ss s>"), _Rules("eed>ee")
+_STEP2 = _Rules(
     "ational>ate tional>tion enci>ence anci>ance izer>ize bli>ble alli>al entli>ent eli>e ousli>ous ization>ize "
     "ation>ate ator>ate alism>al iveness>ive fulness>ful ousness>ous aliti>al iviti>ive biliti>ble logi>log"
 )
-_STEP3 = _table("icate>ic ative> alize>al iciti>ic ical>ic ful> ness>")
-_STEP4 = _table("al> ance> ence> er> ic> able> ible> ant> ement> ou> ism> ate> iti> ous> ive> ize>")
+_STEP3 = _Rules("icate>ic ative> alize>al iciti>ic ical>ic ful> ness>")
+_STEP4 = _Rules("al> ance> ence> er> ic> able> ible> ant> ement> ou> ism> ate> iti> ous> ive> ize>")
+_MENT, _ENT, _E = _Rules("ment>"), _Rules("ent> ion>"), _Rules("e>")
+_KINDS = bytes(ord("v" if chr(byte) in "aeiou" else "y" if chr(byte) == "y" else "c") for byte in range(256))
 
 
 @cache
@@ -32,9 +45,9 @@ def stem(word: str) -> str:
 
 def _shape(word: str) -> str:
     """One letter for each of the word's: v for a vowel and c for a consonant. A y after a consonant is a vowel."""
-    shape = ""
-    for letter in word:
-        shape += "v" if letter in "aeiou" or (letter == "y" and shape.endswith("c")) else "c"
+    shape = word.encode().translate(_KINDS).decode()
+    while (at := shape.find("y")) >= 0:
+        shape = shape.replace("y", "v" if shape[:at].endswith("c") else "c", 1)
     return shape
 
 
@@ -47,26 +60,12 @@ def _is_short(word: str) -> bool:
     return _shape(word).lstrip("c") == "vc" and len(word) > 2 and word[-1] not in "wxy"
 
 
-def _longest(word: str, suffixes: Collection[str]) -> str:
-    if not word.endswith(tuple(suffixes)):
-        return ""
-    return max((suffix for suffix in suffixes if word.endswith(suffix)), key=len)
-
-
-def _replace(word: str, rules: Mapping[str, str], least: int) -> str:
-    """Applies the rule with the longest suffix, if what is left has a measure of at least `least`."""
-    suffix = _longest(word, rules)
-    rest = word.removesuffix(suffix)
-    return rest + rules[suffix] if suffix and _measure(rest) >= least else word
-
-
 def _strip_inflection(word: str) -> str:
-    word = _replace(word, {"sses": "ss", "ies": "i", "ss": "ss", "s": ""}, 0)
-    suffix = _longest(word, ("eed", "ed", "ing"))
-    if suffix == "eed":
-        return _replace(word, {"eed": "ee"}, 1)
-    rest = word.removesuffix(suffix)
-    if not suffix or "v" not in _shape(rest):
+    word = _PLURAL.apply(word, 0)
+    if word.endswith("eed"):
+        return _EED.apply(word, 1)
+    rest = word[:-2] if word.endswith("ed") else word.removesuffix("ing")
+    if rest == word or "v" not in _shape(rest):
         return word
     if rest[-2:] == rest[-1] * 2 and rest[-1] not in "aeiouylsz":
         return rest[:-1]
@@ -77,12 +76,11 @@ def _porter(word: str) -> str:
     word = _strip_inflection(word)
     if word.endswith("y") and "v" in _shape(word[:-1]):
         word = word[:-1] + "i"
-    word = _replace(_replace(word, _STEP2, 1), _STEP3, 1)
+    word = _STEP3.apply(_STEP2.apply(word, 1), 1)
     # Porter's step 4 removes one suffix. The script's makes three passes.
-    for rules in (_STEP4, {"ment": ""}):
-        word = _replace(word, rules, 2)
+    word = _MENT.apply(_STEP4.apply(word, 2), 2)
     if word.endswith(("ent", "sion", "tion")):
-        word = _replace(word, {"ent": "", "ion": ""}, 2)
+        word = _ENT.apply(word, 2)
     if word.endswith("e") and not _is_short(word[:-1]):
-        word = _replace(word, {"e": ""}, 1)
+        word = _E.apply(word, 1)
     return word[:-1] if word.endswith("ll") and _measure(word) > 1 else word
