@@ -35,8 +35,8 @@ setup(
         "pydantic>=2.7,<3",
         "pyyaml>=6",
         "rapidfuzz>=3.6",
+        "regex>=2022.1",
         "rich>=14.1",
-        "sacrebleu>=2.4,<3",
         "safetensors>=0.4",
         "tensorboard>=2.16",
         "tokenizers>=0.20",
@@ -45,7 +45,17 @@ setup(
     extras_require={
         "deepspeed": ["deepspeed>=0.20.4"],
         "flash": ["flash-attn>=2.7"],
-        "dev": ["hypothesis", "import-linter", "mypy", "pytest", "pytest-xdist", "ruff", "triton", "types-PyYAML"],
+        "dev": [
+            "hypothesis",
+            "import-linter",
+            "mypy",
+            "pytest",
+            "pytest-xdist",
+            "ruff",
+            "sacrebleu>=2.4,<3",
+            "triton",
+            "types-PyYAML",
+        ],
     },
     entry_points={"console_scripts": ["segre = segre_dist.cli:main"]},
 )

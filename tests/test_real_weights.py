@@ -60,3 +60,13 @@ def test_real_articles_equal_transformers_in_any_batch_and_order(real_data, beam
     assert [summary.text for summary in summarizer.summarize(documents[::-1], beams=beams, batch_size=2)] == wanted[
         ::-1
     ]
+
+
+def test_fetch_gets_all_that_an_offline_job_needs(tmp_path):
+    environment = os.environ | {"HF_HOME": str(tmp_path / "hub"), "HF_HUB_CACHE": str(tmp_path / "hub" / "models")}
+    offline = environment | {"HF_HUB_OFFLINE": "1"}
+    settings = ["demo", f"output_dir={tmp_path / 'run'}", "mle.epochs=0", "data.limit.train=1", "candidates.count=2"]
+    assert "run `segre fetch`" in command("segre", "candidates", *settings, env=offline, fails=True).stderr
+    command("segre", "fetch", "lambda", "base=demo", env=environment)
+    command("segre", "candidates", *settings, env=offline)
+    assert any((tmp_path / "run" / "candidates").glob("shard-*"))

@@ -34,3 +34,4 @@ def test_its_run_is_finished_and_can_go_on(stored):
     for name in ("loss", "grad_norm"):
         wanted = [row[name] for row in read_jsonl(stored.parent / "continued.jsonl")]
         assert column(stored, name) == pytest.approx(wanted, rel=1e-4)
+    assert "tokens:ascii" in read_jsonl(stored / "metrics.jsonl")[-1]["validation"]["signature"]

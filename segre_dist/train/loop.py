@@ -175,4 +175,5 @@ class Trainer:
         found = summarize_corpus(summarizer, corpus, subset, stage.search, revisions, self.world, "validation")
         if len(found) < len(subset):
             raise StoppedTogether
-        return validation_report([found[index] for index in subset], corpus, subset, stage.search, revisions)
+        summaries = [found[index] for index in subset]
+        return validation_report(summaries, corpus, subset, stage.search, revisions, self.state.start)

@@ -38,14 +38,22 @@ def summarize_corpus(
 
 
 def validation_report(
-    summaries: Sequence[Summary], corpus: Corpus, indices: Sequence[int], search: Search, revisions: int
+    summaries: Sequence[Summary],
+    corpus: Corpus,
+    indices: Sequence[int],
+    search: Search,
+    revisions: int,
+    start: dict[str, Any] | None,
 ) -> dict[str, Any]:
-    """`score`, which chooses the best model, is the mean of the final texts' three ROUGE scores."""
+    """`score`, which chooses the best model, is the mean of the final texts' three ROUGE scores.
+
+    A run that has scored its `start` without Treebank tokenising goes on so, since its scores are compared.
+    """
     predictions = [
         Prediction(summary.text, [corpus.summary(index)], [summary.after(n).text for n in range(revisions + 1)])
         for summary, index in zip(summaries, indices, strict=True)
     ]
-    scores = evaluate(predictions)
+    scores = evaluate(predictions, tokenizer="ascii" if start and "tokens:ascii" in start["signature"] else None)
     repeats = Counter(summary.text for summary in summaries)
     degenerate = fmean(not has_words(one.text) or repeats[one.text] >= _STOCK_REPEATS for one in summaries)
     if degenerate > _COLLAPSED:
