@@ -1,6 +1,7 @@
 """BERTScore (Zhang et al., 2020), equal to `bert_score` under transformers 4 without idf weights."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
@@ -63,8 +64,13 @@ class BertScore:
         reserved = 0 if config.model_type == "bert" else config.pad_token_id + 1
         self._limit = min(self._tokenizer.model_max_length, config.max_position_embeddings - reserved)
         config.num_hidden_layers = layer
-        self._model = _load(model, config).to(self.device)
+        self._name, self._config = model, config
         self.signature = f"bertscore|model:{model}|layer:{layer}|idf:no|rescaled:{'yes' if rescale else 'no'}"
+
+    @cached_property
+    def model(self) -> nn.Module:
+        """Loaded on first use, so that bad settings can be found without it."""
+        return _load(self._name, self._config).to(self.device)
 
     def encode(self, text: str, cut: bool = True) -> list[int]:
         text = text.strip()
@@ -98,7 +104,7 @@ class BertScore:
             batch = tokenizer.pad(
                 {"input_ids": [tokens[text] for text in texts]}, padding_side="right", return_tensors="pt"
             ).to(self.device)
-            unit_BTD = F.normalize(self._model(**batch).last_hidden_state, dim=2)
+            unit_BTD = F.normalize(self.model(**batch).last_hidden_state, dim=2)
             counted_BT = (batch.input_ids != tokenizer.cls_token_id) & (batch.input_ids != tokenizer.sep_token_id)
             for text, unit_TD, counted_T in zip(texts, unit_BTD, counted_BT, strict=True):
                 states[text] = _States(unit_TD[: len(tokens[text])], counted_T[: len(tokens[text])])

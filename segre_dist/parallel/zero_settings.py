@@ -51,7 +51,7 @@ class ZeroFile:
         self._values = dict(_flat(self._settings))
         self.stage = self._values.get("zero_optimization.stage")
         if self.stage not in (1, 2, 3):
-            raise UserError(f"{path}: zero_optimization.stage must be 1, 2 or 3, not {self.stage}.")
+            raise UserError(f"{path}: zero_optimization.stage must be 1, 2 or 3, not {json.dumps(self.stage)}.")
 
     @property
     def offloads_optimizer(self) -> bool:

@@ -45,7 +45,7 @@ def fetch(configs: Iterable[Config]) -> None:
         console.say(f"At hand: {name}")
     scorers = (config.objective for config in configs if BertScoreF1 in _notes(config))
     for name, layer in {(objective.bertscore_model, objective.bertscore_layer) for objective in scorers}:
-        BertScore(name, layer, "cpu")
+        BertScore(name, layer, "cpu").score([("a", "a")])
         console.say(f"At hand: {name}")
     for folder in {config.objective.wordnet for config in configs if Synonyms in _notes(config)}:
         fetch_wordnet(folder)
@@ -64,11 +64,16 @@ def _has_model(name: str) -> bool:
 
 
 def require_downloads(config: Config) -> None:
-    """Offline, names all that is missing at once, before any stage has spent time."""
+    """Finds what a later stage would lack, before any stage has spent time."""
+    if is_offline_mode():
+        _require_cached(config)
     if Synonyms in _notes(config):
         open_wordnet(config.objective.wordnet)
-    if not is_offline_mode():
-        return
+    if BertScoreF1 in _notes(config):
+        BertScore(config.objective.bertscore_model, config.objective.bertscore_layer)
+
+
+def _require_cached(config: Config) -> None:
     missing = [name for name in _models(config) if not _has_model(name)]
     for location, split, subset in _splits(config):
         if is_hub_name(location) and not Path(location).exists():

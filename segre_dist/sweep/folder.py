@@ -7,20 +7,20 @@ from typing import Literal, NamedTuple
 
 from segre_dist.config import Config
 from segre_dist.files import digest, read_record, write_record
-from segre_dist.recipe import load_config, write_recipe
+from segre_dist.recipe import checked
 from segre_dist.sweep.grid import Point, Sweep, point_folder
 from segre_dist.sweep.sharing import mle_name, pool_name, untrained_name
 
 VERSION = 1  # of sweep.json and outcome.json
-SWEEP_FILE, RECIPE_FILE, _OUTCOME_FILE = "sweep.json", "recipe.yaml", "outcome.json"
+SWEEP_FILE, _OUTCOME_FILE = "sweep.json", "outcome.json"
 
 
 def write_sweep(sweep: Sweep) -> None:
     """Fixes each point's settings, so that an edit of the YAML files cannot change a job that is waiting."""
-    for point in sweep.points:
-        write_recipe(point.folder / RECIPE_FILE, point.config)
-        link_shared(sweep, point.config)
-    points = [{"variant": point.variant, "values": point.values} for point in sweep.points]
+    points = [
+        {"variant": point.variant, "values": point.values, "config": point.config.model_dump(exclude={"output_dir"})}
+        for point in sweep.points
+    ]
     fields = {"title": sweep.title, "marks": sweep.marks, "by_revision": sweep.by_revision, "points": points}
     write_record(sweep.folder / SWEEP_FILE, VERSION, fields)
 
@@ -29,8 +29,8 @@ def read_sweep(folder: Path) -> Sweep:
     folder = folder.absolute()
     fields, points = read_record(folder / SWEEP_FILE, VERSION), []
     for point in fields.pop("points"):
-        place = point_folder(folder, **point)
-        points.append(Point(**point, config=load_config(str(place / RECIPE_FILE), [f"output_dir={place}"])))
+        config = checked(Config, point.pop("config"))
+        points.append(Point(**point, config=config.changed(output_dir=str(point_folder(folder, **point)))))
     return Sweep(**fields, folder=folder, points=points)
 
 

@@ -19,6 +19,7 @@ def run_point(sweep: Sweep, point: Point) -> None:
     launch = find_launch()
     if is_main := launch is None or launch.rank == 0:
         write_sweep(sweep)
+        link_shared(sweep, point.config)
     try:
         with join_world(point.config.engine) as world:
             console.say(f"Point {point.label}")

@@ -4,12 +4,14 @@ import os
 import subprocess
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 
 from segre_dist import console
 from segre_dist.data.pool import is_complete
 from segre_dist.errors import UserError
 from segre_dist.files import shipped
-from segre_dist.sweep.folder import RECIPE_FILE, missing_points, write_sweep
+from segre_dist.recipe import write_recipe
+from segre_dist.sweep.folder import link_shared, missing_points, write_sweep
 from segre_dist.sweep.grid import Sweep
 from segre_dist.sweep.sharing import mle_name, pool_name
 
@@ -27,8 +29,11 @@ def submit_sweep(sweep: Sweep) -> None:
     mle_jobs: dict[str | None, list[str]] = {None: []}
     arrays = []
     for (mle, pool), indices in groups.items():
-        folder = sweep.points[indices[0]].folder
-        recipe = str(folder / RECIPE_FILE)
+        # The jobs that make what these points share run in the folder of the first.
+        config = sweep.points[indices[0]].config
+        folder, recipe = config.folder, str(config.folder / "recipe.yaml")
+        link_shared(sweep, config)
+        write_recipe(Path(recipe), config)
         if mle not in mle_jobs:
             is_trained = (folder / "mle" / "training.json").exists()
             mle_jobs[mle] = [] if is_trained else [_submit(sweep, "mle", [], "train.sh", recipe, "--mle-only")]

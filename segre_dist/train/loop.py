@@ -1,5 +1,6 @@
 """The training loop."""
 
+import shutil
 import time
 from contextlib import closing
 from dataclasses import asdict
@@ -108,6 +109,8 @@ class Trainer:
         stage, state, config = self.stage, self.state, self.stage.config
         interval = config.validation.every or min(stage.sampler.steps_per_epoch, _MAX_VALIDATION_INTERVAL)
         if state.step == 0 and stage.validation:
+            if self.world.is_main:  # the model of a start that never saved must not pass for this one's best
+                shutil.rmtree(stage.model_folder, ignore_errors=True)
             state.start = self._validate()
             logs.write(0, {}, validation=state.start)
         with console.progress(stage.name, stage.steps, state.step) as advance:
