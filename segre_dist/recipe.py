@@ -125,7 +125,7 @@ def read_settings(node: yaml.Node | None, path: Path, also: Sequence[str] = ()) 
     for key, value, origin in flat_entries(node, path):
         if key in settings:
             raise UserError(f"{origin}: {key} is already set at {settings[key].origin}.")
-        settings[key if key in also else known_key(key, origin)] = setting_of(key, value, origin, path)
+        settings[key] = setting_of(key if key in also else known_key(key, origin), value, origin, path)
     return settings
 
 

@@ -77,7 +77,7 @@ def test_overrides():
         (["train.steps"], "Expected KEY=VALUE"),
         (["train.steps=many"], r"train\.steps=many is not valid"),
         (["train.lr=nan"], "finite"),
-        (["objective.name=serge"], "'segre' or 'mle'"),
+        (["objective.name=serge"], "Did you mean segre"),
         (["train.steps=1", "train.epochs=1"], "not both"),
         (["candidates.groups=5"], r"count \(16\) must be a multiple of groups \(5\)"),
         (["candidates.diversity_penalty=0"], "all groups give the same text"),

@@ -20,8 +20,9 @@ def test_the_page_adds_an_objective_and_a_reward(go, tmp_path, monkeypatch):
     # At this scale all three candidates are equally likely.
     assert column(go(objective, "objective.scale=1e-9", name="a"), "loss_rank") == pytest.approx([math.log(3)] * 5)
     # A model with the data's own few words writes some of the reference's bigrams.
-    words = [f"model.scratch.{setting}" for setting in ("tokens=words", "vocabulary=8", "width=8", "layers=1")]
+    words = [f"model.scratch.{setting}" for setting in ("tokens=words", "width=8", "layers=1")]
     words += ["model.name=from_scratch", "decode.max_length=12", "decode.min_length=12", "objective.draft_rate=1"]
+    words += ["mle.steps=30", "mle.lr=0.1"]
     bigrams, default = (column(go(*words, *more, name=str(len(more))), "reward_lexical") for more in ([reward], []))
     assert bigrams != default and 0 < max(bigrams) <= 1
 

@@ -49,7 +49,7 @@ def test_packed_scores_and_gradients_equal_stock_bart(tmp_path, changes):
     stock, inputs, labels = stock_bart(**changes), padded([sources[owner] for owner in owners]), padded(texts)
     logp = stock(inputs, inputs != 1, labels=labels).logits.log_softmax(-1)[labels != 1]
     wanted = logp.gather(1, labels[labels != 1][:, None])[:, 0], logp.mean(1)
-    assert_close(tuple(scores), wanted, atol=3e-5, rtol=1e-5)
+    assert_close(scores[:2], wanted, atol=3e-5, rtol=1e-5)
 
     direction = torch.randn(2, len(logp), generator=torch.manual_seed(0))
     for result in (scores, wanted):
@@ -148,7 +148,7 @@ def drop_a_weight(folder):
         (lambda folder: (folder / "tokenizer.json").unlink(), "no tokenizer files"),
         (lambda folder: (folder / "model.safetensors").write_bytes(b"cut short"), "Cannot read the weights"),
         (lambda folder: edit_config(folder, segre={"version": 1, "revises": True, "max_source_length": 9}), "reviser"),
-        (drop_a_weight, "lacks 1 of BART's weights"),
+        (drop_a_weight, "lacks 1 of its weights"),
     ],
 )
 def test_a_folder_that_cannot_work_is_refused(bart, tmp_path, damage, message):

@@ -120,7 +120,7 @@ def test_only_the_pointer_copies_names_that_it_has_never_seen(go, tmp_path):
     for pointer in (False, True):
         folder = go(*settings, f"model.pointer={pointer}", name=str(pointer), goal="test")
         rows = read_jsonl(folder / "predictions.jsonl")
-        assert pointer or {row["prediction"] for row in rows} == {"<unk> won"}
+        assert not any("<unk>" in row["prediction"] for row in rows)
         right[pointer] = sum(row["prediction"] == row["reference"] for row in rows)
     assert right[False] == 0 and right[True] >= 45
 

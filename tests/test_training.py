@@ -156,10 +156,12 @@ def test_a_rerun_does_only_what_has_changed(go, data):
     def rewritten(*changes):
         before = {path: path.stat().st_mtime_ns for path in stored_files(folder)}
         go(*settings, *changes, goal="test")
-        return {path.name for path in stored_files(folder) if before.get(path) != path.stat().st_mtime_ns}
+        changed = (path for path in stored_files(folder) if before.get(path) != path.stat().st_mtime_ns)
+        return {path.relative_to(folder).parts[0] for path in changed}
 
-    assert rewritten() == {"config.yaml"}
-    assert rewritten("decode.beams=3", "decode.max_length=9") == {"config.yaml", "predictions.jsonl", "scores.json"}
+    always = {"config.yaml", "report.html", "report"}
+    assert rewritten() == always
+    assert rewritten("decode.beams=3", "decode.max_length=9") == always | {"predictions.jsonl", "scores.json"}
     assert max(len(row["versions"][0]["tokens"]) for row in read_jsonl(folder / "predictions.jsonl")) <= 8
     with pytest.raises(UserError, match="has no checkpoint"):
         go(*settings, "train.steps=9")

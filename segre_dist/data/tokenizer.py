@@ -30,6 +30,7 @@ class SpecialTokens:
     pad: int
     forced_first: int | None  # what search must emit first
     forced_last: int | None  # what search must emit at the length limit
+    unknown: int | None = None  # of a vocabulary of words, which search never emits
 
 
 class Tokenizer:

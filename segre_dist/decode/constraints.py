@@ -37,5 +37,7 @@ def shortlist(logp_NV: Tensor, tokens_NT: Tensor, width: int, search: Search, sp
         logp_NV.scatter_add_(1, grams_NGT[:, :, -1], torch.where(repeats_NG, -torch.inf, 0.0))
     if length < search.min_length:
         logp_NV[:, special.eos] = -torch.inf
+    if special.unknown is not None:  # the likeliest word of all, and a model would write little else
+        logp_NV[:, special.unknown] = -torch.inf
     gain_NW, tokens_NW = logp_NV.topk(width)
     return Shortlist(tokens_NW, gain_NW, gain_NW, forced=False)

@@ -24,9 +24,14 @@ def with_pointer(config: BartConfig, pointer: bool) -> BartConfig:
     return config
 
 
+def unknown_word(config: BartConfig) -> int | None:
+    """Its id, in a vocabulary of words."""
+    return getattr(config, "unknown_word_id", None)
+
+
 def copied_unknown(config: BartConfig) -> int | None:
     """The id of the unknown word, if a pointer can copy such words. Their own ids then follow the vocabulary's."""
-    return getattr(config, "unknown_word_id", None) if has_pointer(config) else None
+    return unknown_word(config) if has_pointer(config) else None
 
 
 def output_size(config: BartConfig) -> int:

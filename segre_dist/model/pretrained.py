@@ -20,7 +20,14 @@ from segre_dist.config import Mbr, RevisionMemory
 from segre_dist.data.tokenizer import SpecialTokens, Tokenizer
 from segre_dist.errors import UserError
 from segre_dist.files import check_version
-from segre_dist.model.architecture import STOCK_MODELS, copied_unknown, has_pointer, is_pegasus, with_pointer
+from segre_dist.model.architecture import (
+    STOCK_MODELS,
+    copied_unknown,
+    has_pointer,
+    is_pegasus,
+    unknown_word,
+    with_pointer,
+)
 from segre_dist.model.segre import SeGRe
 from segre_dist.model.weights import fingerprint, initial_pointer, initial_reviser, skeleton
 
@@ -99,6 +106,7 @@ class Pretrained:
             pad=self.config.pad_token_id,
             forced_first=token("forced_bos_token_id"),
             forced_last=token("forced_eos_token_id"),
+            unknown=unknown_word(self.config),
         )
 
     @cached_property

@@ -48,7 +48,7 @@ def save_random_model(folder: Path, settings: ScratchConfig, texts: Iterable[str
 
 
 def _word_tokenizer(texts: Iterable[str], size: int) -> Tokenizer:
-    """The unknown word is no special token, so a summary shows it."""
+    """The unknown word is no special token, so that decoding a reference shows it."""
     split = pre_tokenizers.Split(Regex(_WORD), "removed", invert=True)
     counts = Counter(word for text in texts for word, _ in split.pre_tokenize_str(text))
     words = [_PAD, _EOS, _UNKNOWN, *(word for word, _ in counts.most_common(size - 3))]
