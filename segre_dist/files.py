@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -69,6 +69,13 @@ def recover_folder(folder: Path) -> None:
     if _previous(folder).exists() and not folder.exists():
         _previous(folder).rename(folder)
     shutil.rmtree(_previous(folder), ignore_errors=True)
+
+
+def remove_folders(folders: Iterable[Path]) -> None:
+    """Each loses its name first, so that a kill cannot leave half of one to be read."""
+    for folder in list(folders):
+        hidden = folder.with_name(f".{folder.name.lstrip('.').partition('.')[0]}.{uuid.uuid4().hex}")
+        shutil.rmtree(folder.rename(hidden), ignore_errors=True)
 
 
 def check_version(found: Any, version: int, where: Path | str) -> None:

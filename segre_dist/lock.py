@@ -76,7 +76,11 @@ class Lock:
             return False
         if self._is_superseded():
             return False
-        self._write(0)
+        try:
+            self._write(0)
+        except OSError as error:
+            (self._leases / str(self._number)).unlink()  # which the next job would take for a holder's
+            raise UserError(f"Cannot write in {self._folder}: {error}.") from None
         for number in earlier:
             (self._leases / str(number)).unlink(missing_ok=True)
         return True

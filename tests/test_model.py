@@ -53,7 +53,7 @@ def test_packed_scores_and_gradients_equal_stock_bart(tmp_path, changes):
 
     direction = torch.randn(2, len(logp), generator=torch.manual_seed(0))
     for result in (scores, wanted):
-        (torch.stack(result) * direction).sum().backward()
+        (torch.stack(result[:2]) * direction).sum().backward()
     for name, parameter in model.named_parameters():
         assert parameter.requires_grad != name.endswith("k_proj.bias")
         if parameter.requires_grad:

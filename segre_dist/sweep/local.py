@@ -1,12 +1,12 @@
 """Runs a sweep's points one after another on this machine, and draws the conclusion."""
 
-import shutil
 import subprocess
 import sys
 from contextlib import suppress
 
 from segre_dist import console, stopping
 from segre_dist.errors import UserError
+from segre_dist.files import remove_folders
 from segre_dist.lock import Busy, Lock
 from segre_dist.parallel.launch import find_launch
 from segre_dist.sweep.folder import Outcome, missing_points, read_outcome, write_outcome, write_sweep
@@ -50,8 +50,7 @@ def conclude_sweep(sweep: Sweep) -> None:
                 Lock(point.folder).release()
                 write_outcome(point, Outcome("failed", "Its job, or one that it waited for, ended without a result."))
     if not missing_points(sweep):
-        for folder in sweep.folder.glob("shared/mle-*/checkpoints"):
-            shutil.rmtree(folder)
+        remove_folders(sweep.folder.glob("shared/mle-*/checkpoints/step-*"))
     console.show(f"\nReport: {write_sweep_report(sweep.folder)}")
     if missing := missing_points(sweep):
         raise UserError(

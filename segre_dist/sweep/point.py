@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from segre_dist import console
 from segre_dist.config import FROM_SCRATCH
+from segre_dist.files import remove_folders
 from segre_dist.lock import Busy
 from segre_dist.parallel.join import join_world
 from segre_dist.parallel.launch import find_launch
@@ -12,7 +13,6 @@ from segre_dist.pipeline.run import run_in
 from segre_dist.stopping import Stopped
 from segre_dist.sweep.folder import Outcome, has_scores, link_shared, untrained_folder, write_outcome, write_sweep
 from segre_dist.sweep.grid import Point, Sweep
-from segre_dist.train import checkpoint
 
 
 def run_point(sweep: Sweep, point: Point) -> None:
@@ -27,7 +27,7 @@ def run_point(sweep: Sweep, point: Point) -> None:
             run_in(world, point.config, "test")
             _score_untrained(sweep, point, world)
             if is_main:
-                checkpoint.remove(point.folder.glob("checkpoints/step-*"))  # the weights stay in model/
+                remove_folders(point.folder.glob("checkpoints/step-*"))  # the weights stay in model/
                 write_outcome(point, Outcome("finished"))
     except (Stopped, Busy):
         raise

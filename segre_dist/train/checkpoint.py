@@ -3,8 +3,7 @@
 A checkpoint's folder gets its name only when it is complete, and older ones go only after that.
 """
 
-import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from segre_dist.errors import UserError
-from segre_dist.files import atomic_folder, read_record, write_record
+from segre_dist.files import atomic_folder, read_record, remove_folders, write_record
 from segre_dist.parallel.engine import MOMENTS, Engine, Slot
 from segre_dist.parallel.world import World
 from segre_dist.train.disk import writing
@@ -37,7 +36,7 @@ def save(folder: Path, state: Mapping[str, Any], engine: Engine, side_models: nn
     with ExitStack() as stack:
         if world.is_main:
             older = list(folder.glob("step-*"))
-            remove(folder.glob(".step-*"))
+            remove_folders(folder.glob(".step-*"))
             stack.enter_context(writing(target))
             partial = stack.enter_context(atomic_folder(target))
         # Reading a tensor is a collective, so every rank walks the parts.
@@ -48,7 +47,7 @@ def save(folder: Path, state: Mapping[str, Any], engine: Engine, side_models: nn
         if world.is_main:
             write_record(partial / "state.json", VERSION, state)
     if world.is_main:
-        remove(older)
+        remove_folders(older)
     world.barrier()
 
 
@@ -57,12 +56,6 @@ def replace_state(folder: Path, state: Mapping[str, Any], world: World) -> None:
     if world.is_main:
         write_record(folder / f"step-{state['step']:09d}" / "state.json", VERSION, state)
     world.barrier()
-
-
-def remove(checkpoints: Iterable[Path]) -> None:
-    """Each loses its name first, so that a kill cannot leave half of one to be resumed from."""
-    for path in list(checkpoints):
-        shutil.rmtree(path.rename(path.with_name(f".{path.name.lstrip('.')}.old")), ignore_errors=True)
 
 
 class Reader:

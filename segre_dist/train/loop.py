@@ -1,6 +1,5 @@
 """The training loop."""
 
-import shutil
 import time
 from contextlib import closing
 from dataclasses import asdict
@@ -27,7 +26,7 @@ from segre_dist.train.examples import Examples
 from segre_dist.train.logs import Logs
 from segre_dist.train.memory import peak_memory_gb, release_freed_memory
 from segre_dist.train.online import OnlineExamples
-from segre_dist.train.selection import best_so_far, keep_model
+from segre_dist.train.selection import best_so_far, forget_earlier_start, keep_model
 from segre_dist.train.stage import RECORD_VERSION, Stage
 from segre_dist.train.update import Updater
 from segre_dist.train.validation import summarize_corpus, validation_report
@@ -109,8 +108,8 @@ class Trainer:
         stage, state, config = self.stage, self.state, self.stage.config
         interval = config.validation.every or min(stage.sampler.steps_per_epoch, _MAX_VALIDATION_INTERVAL)
         if state.step == 0 and stage.validation:
-            if self.world.is_main:  # the model of a start that never saved must not pass for this one's best
-                shutil.rmtree(stage.model_folder, ignore_errors=True)
+            if self.world.is_main:
+                forget_earlier_start(stage)
             state.start = self._validate()
             logs.write(0, {}, validation=state.start)
         with console.progress(stage.name, stage.steps, state.step) as advance:

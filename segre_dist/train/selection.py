@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from segre_dist.files import atomic_folder, read_record, recover_folder, write_record
+from segre_dist.files import atomic_folder, read_record, recover_folder, remove_folders, write_record
 from segre_dist.parallel.engine import Engine
 from segre_dist.train.disk import writing
 from segre_dist.train.stage import RECORD_VERSION, SELECTION_FILE, Stage
@@ -18,6 +18,13 @@ def best_so_far(stage: Stage) -> dict[str, Any] | None:
     """For a resumed stage. Where step 0 does not compete, there may be none yet."""
     recover_folder(stage.model_folder)
     return selected(stage) if stage.config.validation.step_0_competes or stage.model_folder.exists() else None
+
+
+def forget_earlier_start(stage: Stage) -> None:
+    """One that never saved may have left a model. Unless step 0 replaces it, a resume would take it for the best."""
+    recover_folder(stage.model_folder)
+    if not stage.config.validation.step_0_competes and stage.model_folder.exists():
+        remove_folders([stage.model_folder])
 
 
 def keep_model(stage: Stage, engine: Engine, step: int, validation: dict[str, Any] | None) -> None:
