@@ -69,6 +69,7 @@ def train(recipe: Recipe, overrides: Overrides = None) -> None:
 
 @app.command()
 def summarize(
+    context: typer.Context,
     model: Annotated[str, typer.Argument(help="A trained model or a BART or PEGASUS: a folder or a hub name.")],
     input: Annotated[
         Path,
@@ -95,18 +96,7 @@ def summarize(
     from segre_dist.config import DecodeOptions
     from segre_dist.recipe import checked
 
-    options = checked(
-        DecodeOptions,
-        {
-            "beams": beams,
-            "revisions": revisions,
-            "min_length": min_length,
-            "max_length": max_length,
-            "length_penalty": length_penalty,
-            "no_repeat_ngram": no_repeat_ngram,
-            "mbr": mbr,
-        },
-    )
+    options = checked(DecodeOptions, {name: context.params[name] for name in DecodeOptions.model_fields})
     from segre_dist.pipeline.summarize import summarize_file
 
     summarize_file(model, input, output, options, dtype)
