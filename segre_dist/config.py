@@ -321,5 +321,8 @@ class Config(Section):
         """The settings of the MLE stage, if there is one."""
         if not (self.mle.steps or self.mle.epochs):
             return None
-        objective = ObjectiveConfig(name="mle", **self.objective.model_dump(include=_ALSO_IN_MLE))
+        # Without a baseline's own defaults, so that all objectives start from the same model.
+        own = OBJECTIVE_DEFAULTS.get(self.objective.name, {})
+        inherited = {key: value for key, value in self.objective if key in _ALSO_IN_MLE and value != own.get(key)}
+        objective = ObjectiveConfig(name="mle", **inherited)
         return self.changed(objective=objective, train=dict(self.mle), validation={"step_0_competes": True})

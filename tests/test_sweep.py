@@ -65,7 +65,7 @@ def test_table2_has_a_row_for_each_revision_with_intervals(recipe, data, tmp_pat
 
 
 def test_points_share_exactly_what_is_the_same(sweep):
-    changes = {"same": "objective.scale: 2", "seed": "seed: 1", "pool": "candidates.count: 6"}
+    changes = {"same": "objective.name: brio", "seed": "seed: 1", "pool": "candidates.count: 6"}
     text = "points:\n  first:\n" + "".join(f"  {name}: {{{change}}}\n" for name, change in changes.items())
     for overrides, pools, stages in [([], [0, 0, 0, 3], [0, 0, 0, 0]), (["mle.steps=1"], [0, 0, 2, 3], [0, 0, 2, 0])]:
         for name_of, wanted in ((pool_name, pools), (mle_name, stages)):

@@ -65,6 +65,9 @@ class Plot:
         for one, marker in zip(self.series, cycle("os^Dv")):
             marker = marker if len(one.x) <= _MOST_MARKERS else ""
             [line] = axes.plot(one.x, one.y, marker=marker, markersize=5, markerfacecolor="none", linewidth=1.3)
+            if any(isinstance(x, str) for x in one.x):  # nothing lies between two categories
+                line.set(linestyle="", marker="o")
+                axes.tick_params("x", labelrotation=15)
             if one.low is not None and one.high is not None:
                 axes.vlines(one.x, one.low, one.high, color=line.get_color(), alpha=0.35, linewidth=4)
             drawn.append((line, one.label))
