@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from oracles.kernels import attention_by_mask, counts_by_counter, distances_by_rapidfuzz, relative_error
+from oracles.plain_loops import attention_by_mask, counts_by_counter, distances_by_rapidfuzz, relative_error
 from segre_dist.config import ObjectiveConfig
 from segre_dist.data.packing import ScoreBatch
 from segre_dist.data.tokenizer import Text

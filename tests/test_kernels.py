@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 from transformers import BartConfig
 
 from conftest import CPU
-from oracles.kernels import counts_by_counter, distances_by_rapidfuzz
+from oracles.plain_loops import counts_by_counter, distances_by_rapidfuzz
 from segre_dist.model.layers import describe_kernels
 from segre_kernels.attention import (
     Segments,

@@ -66,7 +66,7 @@ class Plot:
             marker = marker if len(one.x) <= _MOST_MARKERS else ""
             [line] = axes.plot(one.x, one.y, marker=marker, markersize=5, markerfacecolor="none", linewidth=1.3)
             if any(isinstance(x, str) for x in one.x):  # nothing lies between two categories
-                line.set(linestyle="", marker="o")
+                line.set(linestyle="", marker=marker or "o")
                 axes.tick_params("x", labelrotation=15)
             if one.low is not None and one.high is not None:
                 axes.vlines(one.x, one.low, one.high, color=line.get_color(), alpha=0.35, linewidth=4)
