@@ -67,6 +67,7 @@ class Job:
         return code
 
 
+@pytest.mark.slow
 def test_thirty_kills_end_in_the_same_run(go, recipe, data, tmp_path):
     """Each kill comes at a seeded moment of a save or of what follows a logged row: a validation or an update."""
     settings = ["train.steps=100", "train.save_every=2", f"data.validation={data}", "validation.every=3"]

@@ -114,6 +114,15 @@ def test_points_share_their_stages_and_show_a_trained_step(sweep, data):
         assert row["ROUGE-1"] == f"{json.loads((point.folder / 'scores.json').read_text())['rouge1']:.2f}"
 
 
+def test_any_point_can_finish_the_untrained_run_that_another_began(sweep, data):
+    grid = sweep("grid: {train.lr: [1e-3, 2e-3]}", f"data.test={data}", "objective.name=brio", "train.steps=1")
+    run_point(grid, grid.points[0])
+    [scores] = grid.folder.glob("shared/untrained-*/scores.json")
+    scores.unlink()
+    run_point(grid, grid.points[1])
+    assert scores.exists()
+
+
 def test_the_command_lists_runs_and_repeats_only_what_failed(sweep, data, tmp_path):
     grid = sweep(f"settings: {{data.test: {data}}}\ngrid: {{data.train: [{data}, late.jsonl]}}")
     call = ["segre", "sweep", "grid.yaml", "output_dir=out"]
