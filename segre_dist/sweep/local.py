@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 from contextlib import suppress
 
 from segre_dist import console, stopping
@@ -25,7 +26,8 @@ def run_points(sweep: Sweep) -> None:
         arguments = ["-m", "segre_dist", "sweep", str(sweep.folder), f"--index={index}"]
         with subprocess.Popen([sys.executable, *_launcher(sweep.points[index].config.engine), *arguments]) as job:
             while job.poll() is None:
-                if stopping.wanted.wait(0.1):
+                time.sleep(0.1)  # not the event's own `wait`, whose lock the signal handler needs
+                if stopping.wanted.is_set():
                     job.terminate()
                     job.wait()
         if stopping.wanted.is_set():
