@@ -16,8 +16,9 @@ install: .venv/installed
 demo: install
 	$(BIN)/segre run demo
 
+# Tiny models gain nothing from threads, so the cores take a file each.
 test: install
-	$(BIN)/pytest -m 'not slow'
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m 'not slow' --numprocesses=auto --maxprocesses=4 --dist=loadfile
 
 test-slow: install
 	$(BIN)/pytest -m slow
