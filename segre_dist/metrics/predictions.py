@@ -7,11 +7,10 @@ from typing import Literal
 from unicodedata import normalize
 
 from segre_dist.data.jsonl import Row, read_rows
+from segre_dist.data.sources import DOCUMENT
 from segre_dist.errors import UserError
 
 Field = Literal["document", "tokens"]  # what only some metrics need
-
-_DOCUMENT = ("document", "article")
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,7 @@ def read_predictions(path: Path, fields: Collection[Field] = ()) -> Iterator[Pre
 
 
 def _document(row: Row) -> str:
-    if not (document := row.text(_DOCUMENT)).strip():
+    if not (document := row.text(DOCUMENT)).strip():
         raise UserError(f"{row.where}: the document is blank.")
     return document
 

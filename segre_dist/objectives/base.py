@@ -41,18 +41,23 @@ class Example:
     draft: Text | None = None  # if the candidates were written as revisions of it
     notes: Mapping[str, Values] = field(default_factory=dict)  # by the names in `Objective.notes`
 
+    @property
+    def written(self) -> list[Text]:
+        """The candidates, and then their draft if they have one."""
+        return [*self.candidates, *([self.draft] if self.draft else [])]
+
 
 class Sample(NamedTuple):
     """An example with its texts spelt out."""
 
     example: Example
     reference: str
-    texts: list[str]  # the candidates, and then their draft if they have one
+    texts: list[str]  # of `Example.written`
 
     @classmethod
     def of(cls, example: Example, corpus: Corpus, index: int, tokenizer: Tokenizer) -> Self:
-        reference, texts = corpus.summary(index), [*example.candidates, *([example.draft] if example.draft else [])]
-        spelt = [tokenizer.decode(text.tokens, corpus.document(index)) for text in texts]
+        reference, document = corpus.summary(index), corpus.document(index)
+        spelt = [tokenizer.decode(text.tokens, document) for text in example.written]
         return cls(example, reference.lower() if tokenizer.lowercase else reference, spelt)
 
 

@@ -74,7 +74,7 @@ class World:
             yield from (result for result in self.gather(next(results, None)) if result is not None)
 
     def until_stopped(self, results: Iterable[T]) -> Iterator[T]:
-        """Ends early once any rank has had a signal. It is no collective: `raise_if_stopped` must follow."""
+        """Ends early once any rank has had a signal. It is no collective, so callers then count what all ranks did."""
         for result in results:
             yield result
             if self.store and stopping.wanted.is_set():

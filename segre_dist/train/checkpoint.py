@@ -23,6 +23,10 @@ _PART_BYTES = 1 << 29  # rank 0 holds about this much on the host at a time
 _SLOTS: tuple[Slot, ...] = ("weight", *MOMENTS)
 
 
+def _of_step(folder: Path, step: int) -> Path:
+    return folder / f"step-{step:09d}"
+
+
 def latest(folder: Path) -> Path | None:
     return max(folder.glob("step-*"), default=None)
 
@@ -32,7 +36,7 @@ def read_state(checkpoint: Path) -> dict[str, Any]:
 
 
 def save(folder: Path, state: Mapping[str, Any], engine: Engine, side_models: nn.Module) -> None:
-    world, target = engine.world, folder / f"step-{state['step']:09d}"
+    world, target = engine.world, _of_step(folder, state["step"])
     with ExitStack() as stack:
         if world.is_main:
             older = list(folder.glob("step-*"))
@@ -54,7 +58,7 @@ def save(folder: Path, state: Mapping[str, Any], engine: Engine, side_models: nn
 def replace_state(folder: Path, state: Mapping[str, Any], world: World) -> None:
     """For a step whose tensors are saved already."""
     if world.is_main:
-        write_record(folder / f"step-{state['step']:09d}" / "state.json", VERSION, state)
+        write_record(_of_step(folder, state["step"]) / "state.json", VERSION, state)
     world.barrier()
 
 

@@ -58,10 +58,10 @@ class OnlineExamples(Examples):
         documents = [document for update in updates for document in update]
         frozen = FrozenModel(stage.pretrained, self._read, world.device, self._engine.dtype)
         own = [_stored(example) for example in world.until_stopped(self._write(frozen, world.share(documents)))]
-        if sum(world.gather(len(own))) < len(documents):
+        written = list(world.merge(iter(own), len(documents)))
+        if len(written) < len(documents):
             raise StoppedTogether
-        shares = [iter(share) for share in world.gather(own)]
-        rows = (next(shares[index % world.size]) for index in range(len(documents)))
+        rows = iter(written)
         self._state.online = [[next(rows) for _ in update] for update in updates]
 
     def _write(self, frozen: FrozenModel, documents: Sequence[Draws]) -> Iterator[Example]:
@@ -88,9 +88,8 @@ class OnlineExamples(Examples):
 
 
 def _stored(example: Example) -> dict[str, Any]:
-    texts = [*example.candidates, *([example.draft] if example.draft else [])]
     return {
-        "texts": [[" ".join(map(str, text.tokens)), text.cut] for text in texts],
+        "texts": [[" ".join(map(str, text.tokens)), text.cut] for text in example.written],
         "candidates": len(example.candidates),  # a text after them is their draft
         "notes": {name: values.tolist() for name, values in example.notes.items()},
     }
