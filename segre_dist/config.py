@@ -24,6 +24,7 @@ RevisionMemory = Literal["source+draft", "draft"]
 Split = Literal["train", "validation", "test"]
 Share = Annotated[float, Field(ge=0, le=1)]
 Mbr = Literal["off", "versions", "beams", "diverse"]
+Freeze = Literal["nothing", "encoder", "drafter"]
 
 FROM_SCRATCH = "from_scratch"  # as a model's name
 
@@ -239,6 +240,10 @@ class TrainConfig(Budget):
     """Documents in an update, over all ranks."""
     micro_batch_tokens: PositiveInt = 4096
     """Tokens that a rank takes at a time, in whole documents with their candidates. Lower it to save memory."""
+    freeze: Freeze = "nothing"
+    """Keep the first `encoder` and the embeddings as they are, or the whole `drafter`, so that only E2 learns."""
+    reviser_lr_scale: PositiveFloat = 1.0
+    """The second encoder's rate, as a multiple of the rest's."""
     weight_decay: NonNegativeFloat = 0.01
     """AdamW's decay of matrices. Biases and norms have none."""
     max_grad_norm: NonNegativeFloat = 1.0
@@ -260,6 +265,8 @@ class ValidationConfig(Section):
     """Updates between validations. Default: an epoch, and at most 1000. Step 0 and the last one always have one."""
     patience: PositiveInt | None = None
     """Stop after this many validations in a row without a new best."""
+    revisions: NonNegativeInt = 3
+    """Unless `decode.revisions` is set, validation tries up to this many, and the model stores the best number."""
     step_0_competes: bool = True
     """Whether `model/` may stay the untrained model if no later step beats it. Sweeps turn this off."""
 
@@ -270,7 +277,7 @@ class DecodeOptions(Section):
     beams: Annotated[int, Field(ge=1, le=1024)] | None = None
     """Beam width. Default: the checkpoint's."""
     revisions: NonNegativeInt | None = None
-    """Most revisions of a draft. Default: 3 after `segre` training, 0 for a plain BART."""
+    """Most revisions of a draft. Default: the number that validation chose, and 0 for a plain BART."""
     min_length: NonNegativeInt | None = None
     """Fewest tokens before the end token, the decoder's start token included. Default: the checkpoint's."""
     max_length: Annotated[int, Field(ge=2)] | None = None
@@ -325,4 +332,6 @@ class Config(Section):
         own = OBJECTIVE_DEFAULTS.get(self.objective.name, {})
         inherited = {key: value for key, value in self.objective if key in _ALSO_IN_MLE and value != own.get(key)}
         objective = ObjectiveConfig(name="mle", **inherited)
-        return self.changed(objective=objective, train=dict(self.mle), validation={"step_0_competes": True})
+        train = dict(self.mle) | {"freeze": "nothing", "reviser_lr_scale": 1.0}
+        validation = {"step_0_competes": True, "revisions": ValidationConfig().revisions}
+        return self.changed(objective=objective, train=train, validation=validation)

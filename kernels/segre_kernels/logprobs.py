@@ -90,13 +90,14 @@ class _TokenLogprobs(torch.autograd.Function):
         return target_N - norm_N, total_N / len(w_VD) - norm_N
 
     @staticmethod
-    def backward(ctx: Any, grad_target_N: Tensor, grad_mean_N: Tensor) -> tuple[Tensor, Tensor, None, None, None]:
+    def backward(ctx: Any, grad_target_N: Tensor, grad_mean_N: Tensor) -> tuple[Tensor | None, ...]:
         h_ND, w_VD, b_V, targets_N, norm_N = ctx.saved_tensors
         grad_h_ND = torch.zeros_like(h_ND, dtype=torch.float32)
-        grad_w_VD = torch.empty_like(w_VD)
+        grad_w_VD = torch.empty_like(w_VD) if ctx.needs_input_grad[1] else None
         factors = (-(grad_target_N + grad_mean_N), grad_target_N, grad_mean_N / len(w_VD))
         for rows, w_CD, z_NC in _chunks(h_ND, w_VD, b_V, ctx.chunk):
             grad_z_NC = ctx.gradient(z_NC, targets_N - rows.start, norm_N, *factors)
             grad_h_ND += product(grad_z_NC, w_CD.T)
-            grad_w_VD[rows] = product(grad_z_NC.T, h_ND.T)
+            if grad_w_VD is not None:
+                grad_w_VD[rows] = product(grad_z_NC.T, h_ND.T)
         return grad_h_ND.to(h_ND.dtype), grad_w_VD, None, None, None

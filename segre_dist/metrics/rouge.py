@@ -1,9 +1,9 @@
 """ROUGE-1, ROUGE-2 and summary-level ROUGE-L F1, equal to `ROUGE-1.5.5.pl -n 2 -m` with its exception table filled."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from segre_dist.metrics.sentences import sentences_of
 from segre_dist.metrics.stemmer import stem
@@ -18,6 +18,11 @@ class Rouge(NamedTuple):
     rouge1: float
     rouge2: float
     rougeLsum: float
+
+
+def mean_rouge(scores: Mapping[str, Any]) -> Any:
+    """Of the three, which may be numbers or arrays. Validation chooses by it."""
+    return sum(scores[name] for name in Rouge._fields) / len(Rouge._fields)
 
 
 def signature(split: bool, tokenizer: Tokenizer) -> str:

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers import BartConfig
 
+from segre_dist.config import Freeze
 from segre_dist.data.packing import Packed, ScoreBatch
 from segre_dist.model import pointer
 from segre_dist.model.architecture import copied_unknown, has_pointer, output_size
@@ -21,6 +22,7 @@ class TokenScores(NamedTuple):
     mean_logp_N: Tensor  # over the vocabulary, for label smoothing
     coverage_N: Tensor | None = None  # these two where the requests ask for them
     logp_RV: Tensor | None = None
+    frozen_source_MD: Tensor | None = None  # E1's states, if it is frozen: any copy of it would give the same
 
 
 class Encoders(nn.Module):
@@ -49,11 +51,12 @@ class Encoders(nn.Module):
     def encode(self, texts: Packed) -> Tensor:
         return self.encoder(self.encoder_input(texts), within(texts.lengths))
 
-    def relate(self, sources: Packed, texts: Packed, tokens_per_source: Sequence[int]) -> Tensor:
-        """E2(E1(source), text), where each source has a run of consecutive texts."""
-        return self._revise(
-            self.encoder_input(texts), texts, self.encode(sources), Segments(tokens_per_source, sources.lengths)
-        )
+    def relate(
+        self, sources: Packed, texts: Packed, tokens_per_source: Sequence[int], source_MD: Tensor | None = None
+    ) -> Tensor:
+        """E2(E1(source), text), where each source has a run of consecutive texts. `source_MD` saves E1's pass."""
+        source_MD = self.encode(sources) if source_MD is None else source_MD
+        return self._revise(self.encoder_input(texts), texts, source_MD, Segments(tokens_per_source, sources.lengths))
 
     def _revise(self, x_ND: Tensor, texts: Packed, source_MD: Tensor, cross: Segments) -> Tensor:
         if self.reviser is None:
@@ -81,6 +84,15 @@ class SeGRe(Encoders):
         """The units of sharding and of activation checkpointing."""
         return [module for module in self.modules() if isinstance(module, Layer)]
 
+    def freeze(self, part: Freeze) -> None:
+        """The frozen part has no gradient and no dropout."""
+        if part != "nothing":
+            self.shared.requires_grad_(False)
+            self.encoder.requires_grad_(False).eval()
+        if part == "drafter":
+            for module in filter(None, (self.decoder, self.pointer)):
+                module.requires_grad_(False).eval()
+
     def checkpoint_activations(self, enabled: bool) -> None:
         for module in self.modules():
             if isinstance(module, Stack):
@@ -88,14 +100,18 @@ class SeGRe(Encoders):
 
     def forward(self, batch: ScoreBatch) -> TokenScores:
         """Runs each layer once."""
-        hidden_ND, tap = self.decode(batch)
+        frozen_source_MD = None
+        if not self.encoder.training and self.training:
+            with torch.no_grad():
+                frozen_source_MD = self.encode(batch.sources)
+        hidden_ND, tap = self.decode(batch, frozen_source_MD)
         known_N, bias_V = batch.targets_N < len(self.shared), self.final_logits_bias[0]
         logp_N, mean_logp_N = token_logprobs(hidden_ND, self.shared, bias_V, batch.targets_N * known_N)
         rows_R, logp_RV, coverage_N = batch.distribution_R, None, None
         if rows_R is not None:
             logp_RV = F.linear(hidden_ND[rows_R], self.shared, bias_V).log_softmax(1, dtype=torch.float32)
         if self.pointer is None and not batch.coverage:
-            return TokenScores(logp_N, mean_logp_N, None, logp_RV)
+            return TokenScores(logp_N, mean_logp_N, None, logp_RV, frozen_source_MD)
 
         attention = pointer.Attention(batch, tap)
         if batch.coverage:
@@ -105,16 +121,17 @@ class SeGRe(Encoders):
             logp_N = pointer.mix(gate_N1[:, 0], logp_N.masked_fill(~known_N, -torch.inf), attention.on_targets())
             if logp_RV is not None and rows_R is not None:
                 logp_RV = pointer.mix_all(gate_N1[rows_R], logp_RV, attention.on_ids(rows_R, output_size(self.config)))
-        return TokenScores(logp_N, mean_logp_N, coverage_N, logp_RV)
+        return TokenScores(logp_N, mean_logp_N, coverage_N, logp_RV, frozen_source_MD)
 
-    def decode(self, batch: ScoreBatch) -> tuple[Tensor, pointer.Tap]:
-        """The decoder's last states, and what its last cross-attention was given."""
+    def decode(self, batch: ScoreBatch, memory_MD: Tensor | None = None) -> tuple[Tensor, pointer.Tap]:
+        """The decoder's last states, and what its last cross-attention was given. `memory_MD` saves E1's pass."""
         sources, drafts, inputs = batch.sources, batch.drafts, batch.inputs
         # One lookup for all three, since the gradient of each lookup is as large as the table.
         tokens = [texts.tokens_N for texts in (sources, inputs, drafts) if texts is not None]
         embedded = self.embed(torch.cat(tokens)).split([len(part) for part in tokens])
 
-        memory_MD = self.encoder(self.encoder.position(embedded[0], sources.positions_N), within(sources.lengths))
+        if memory_MD is None:
+            memory_MD = self.encoder(self.encoder.position(embedded[0], sources.positions_N), within(sources.lengths))
         if drafts is not None:
             x_ND = self.encoder.position(embedded[2], drafts.positions_N)
             draft_ND = self._revise(x_ND, drafts, memory_MD, Segments(drafts.lengths, sources.lengths))

@@ -95,9 +95,9 @@ LEXICAL_REWARDS = {"new_tokens": new_tokens, "rouge1": rouge1, "synonyms": synon
 
 
 @torch.no_grad()
-def semantic(batch: RewardBatch, sources: Packed, momentum: Encoders) -> Tensor:
+def semantic(batch: RewardBatch, sources: Packed, momentum: Encoders, source_MD: Tensor | None = None) -> Tensor:
     """The gain in nearness to the reference, among the momentum encoders' mean states."""
     texts = batch.texts
-    states_ND = momentum.relate(sources, texts, batch.tokens_per_document)
+    states_ND = momentum.relate(sources, texts, batch.tokens_per_document, source_MD)
     mean_TD = texts.sums(states_ND) / texts.sums(torch.ones_like(texts.tokens_N))[:, None]
     return batch.gain(-torch.linalg.vector_norm(mean_TD - mean_TD[batch.reference_T], dim=1))

@@ -96,10 +96,11 @@ class Segre(Objective):
         rewards_BC = {"reward_lexical": by_document(self._lexical(texts))}
         reward_BC = rewards_BC["reward_lexical"]
         if self._momentum is not None:
-            rewards_BC["reward_semantic"] = by_document(semantic(texts, batch.sources, self._momentum))
+            gain_C = semantic(texts, batch.sources, self._momentum, scores.frozen_source_MD)
+            rewards_BC["reward_semantic"] = by_document(gain_C)
         elif config.semantic_share:
-            gain_C = np.concatenate([request.notes["bertscore"] for request in requests])
-            rewards_BC["reward_semantic"] = by_document(upload(gain_C, score_C.device))
+            noted_C = np.concatenate([request.notes["bertscore"] for request in requests])
+            rewards_BC["reward_semantic"] = by_document(upload(noted_C, score_C.device))
         if config.semantic_share:
             reward_BC = reward_BC.lerp(rewards_BC["reward_semantic"], config.semantic_share)
         to_reference_T, to_draft_T = texts.distances()

@@ -7,6 +7,7 @@ from typing import Any
 from segre_dist import console
 from segre_dist.files import read_record
 from segre_dist.metrics.evaluation import read_predictions, score_rows, show_scores, version_name, warn_of_wordless
+from segre_dist.model.pretrained import Pretrained
 from segre_dist.report.page import PAGE_FILE
 from segre_dist.train.logs import METRICS_FILE
 from segre_dist.train.selection import selected
@@ -30,7 +31,12 @@ def tell_outcome(stage: Stage) -> None:
             f"{state.step}, against {state.start['score']:.2f} at step 0."
         )
     untrained = ", which is the model before this stage" if kept == 0 else ""
-    console.say(f"{stage.name}: {stage.model_folder} holds step {kept}{untrained}")
+    revisions = Pretrained.open(stage.model_folder).extras.revisions
+    chosen = f", and validation chose {revisions} as its number of revisions"
+    console.say(
+        f"{stage.name}: {stage.model_folder} holds step {kept}{untrained}"
+        + chosen * (stage.objective.revises and stage.chooses_revisions)
+    )
 
 
 def show_results(stages: Sequence[Stage], test_scores: dict[str, Any] | None) -> None:

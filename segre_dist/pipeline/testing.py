@@ -23,7 +23,7 @@ def score_test_set(stage: Stage, corpus: Corpus, world: World) -> dict[str, Any]
     """Writes predictions.jsonl and scores.json, unless they are there for this model, data and settings."""
     predictions, scores = stage.folder / "predictions.jsonl", stage.folder / "scores.json"
     model = Pretrained.open(stage.model_folder)
-    search, revisions = stage.search, stage.pretrained.extras.revisions
+    search, revisions = stage.search, (model if stage.chooses_revisions else stage.pretrained).extras.revisions
     stamp = {"model": model.fingerprint, "data": corpus.digest, "decode": {**search.stamp(), "revisions": revisions}}
     current = predictions.exists() and scores.exists() and read_record(scores, VERSION)["stamp"] == stamp
     if world.agreed(current):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from segre_dist.metrics.rouge import Rouge
+from segre_dist.metrics.rouge import Rouge, mean_rouge
 from segre_dist.metrics.scores import FINAL, Scores, version_name
 from segre_dist.report.diff import Diff
 from segre_dist.report.page import Section
@@ -17,7 +17,9 @@ _KEY = "A revision is marked against the draft: removed words are struck out, an
 
 def case_section(scores: Scores) -> Section:
     """The best, the worst and random documents. None stands twice."""
-    quality = {label: np.mean([row[key].by_document for key in Rouge._fields], 0) for label, row in scores.rows.items()}
+    quality = {
+        label: mean_rouge({key: row[key].by_document for key in Rouge._fields}) for label, row in scores.rows.items()
+    }
     ranked = np.argsort(-quality[scores.final_label], kind="stable").tolist()
     count = min(_EACH, -(-len(ranked) // 3))
     best, rest = ranked[:count], ranked[count:]

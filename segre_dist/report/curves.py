@@ -9,7 +9,7 @@ import numpy as np
 from segre_dist.data.jsonl import read_rows
 from segre_dist.errors import UserError
 from segre_dist.metrics.catalogue import MEASURES
-from segre_dist.metrics.rouge import Rouge
+from segre_dist.metrics.rouge import Rouge, mean_rouge
 from segre_dist.metrics.scores import version_name
 from segre_dist.report.page import Section
 from segre_dist.report.plots import Plot, Series
@@ -67,8 +67,7 @@ def _validation(name: str, validations: Mapping[int, Any], kept_step: int | None
     series = []
     for index in range(max(len(one["revisions"]) for one in validations.values())):
         found = {step: one["revisions"][index] for step, one in validations.items() if index < len(one["revisions"])}
-        scores = [sum(means[key] for key in Rouge._fields) / len(Rouge._fields) for means in found.values()]
-        series.append(Series(version_name(index), list(found), scores))
+        series.append(Series(version_name(index), list(found), list(map(mean_rouge, found.values()))))
     caption = "Validation: the mean of ROUGE-1, -2 and -Lsum."
     marks = {} if kept_step is None else {"kept model": kept_step}
     keys = [*Rouge._fields, "words"]

@@ -45,7 +45,7 @@ def _score_untrained(sweep: Sweep, point: Point, world: World) -> None:
     config = point.config.changed(
         output_dir=str(untrained_folder(sweep, point)),
         objective=mle.objective if mle else ObjectiveConfig(name="mle"),
-        train={"steps": 0, "epochs": None},
+        train={"steps": 0, "epochs": None, "freeze": "nothing"},
         validation={"step_0_competes": True},
         decode={"revisions": None},
     )

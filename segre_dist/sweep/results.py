@@ -2,16 +2,13 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from statistics import fmean
 from typing import Any
-
-import numpy as np
 
 from segre_dist.files import read_record
 from segre_dist.metrics import bootstrap
 from segre_dist.metrics.bootstrap import Column
 from segre_dist.metrics.predictions import read_predictions
-from segre_dist.metrics.rouge import Rouge
+from segre_dist.metrics.rouge import Rouge, mean_rouge
 from segre_dist.metrics.scores import Columns, score
 from segre_dist.report.tables import Number
 from segre_dist.sweep.folder import Outcome, has_scores, read_outcome, untrained_folder
@@ -47,13 +44,12 @@ def _finished(label: str, folder: Path, has_test_set: bool) -> Result:
 
 
 def _with_intervals(columns: Columns) -> Numbers:
-    average = Column.mean_of(np.mean([columns[name].by_document for name in Rouge._fields], axis=0))
+    average = Column.mean_of(mean_rouge({name: columns[name].by_document for name in Rouge._fields}))
     return {key: Number(*found) for key, found in bootstrap.estimates({**columns, AVERAGE: average}).items()}
 
 
 def _means(means: dict[str, Any]) -> Numbers:
-    average = Number(fmean(means[name] for name in Rouge._fields))
-    return {**{key: Number(means[key]) for key in (*Rouge._fields, "words")}, AVERAGE: average}
+    return {**{key: Number(means[key]) for key in (*Rouge._fields, "words")}, AVERAGE: Number(mean_rouge(means))}
 
 
 def point_result(point: Point) -> Result:

@@ -29,7 +29,7 @@ from segre_dist.train.online import OnlineExamples
 from segre_dist.train.selection import best_so_far, forget_earlier_start, keep_model
 from segre_dist.train.stage import RECORD_VERSION, Stage
 from segre_dist.train.update import Updater
-from segre_dist.train.validation import summarize_corpus, validation_report
+from segre_dist.train.validation import in_words, summarize_corpus, validation_report
 
 _MAX_VALIDATION_INTERVAL = 1000
 _OUTCOME = ("meaning", "conditions", "lr", "warmup", "step", "start", "last_score", "stale_validations")
@@ -71,6 +71,7 @@ class Trainer:
         config, pretrained, world = self.stage.config, self.stage.pretrained, self.world
         shape = pretrained.training_config(config.model.dropout)
         model = build(SeGRe, shape, pretrained.extras.revises, read, world.device)
+        model.freeze(config.train.freeze)
         model.checkpoint_activations(config.train.activation_checkpointing)
         parameters = sum(parameter.numel() for parameter in model.parameters())
         dtype = resolve_dtype(config.train.precision, world.device)
@@ -160,11 +161,7 @@ class Trainer:
         best_step = self.best["step"] if self.best else 0
         state.stale_validations = 0 if best_step >= state.step else state.stale_validations + 1
         state.last_score = report["score"]
-        console.say(
-            f"{stage.name}: step {state.step}, validation ROUGE {report['rouge1']:.2f} / {report['rouge2']:.2f} / "
-            f"{report['rougeLsum']:.2f}, {report['words']:.0f} words, {report['share_at_max_length']:.0%} at the "
-            f"length limit; the best is step {best_step}"
-        )
+        console.say(f"{stage.name}: step {state.step}, {in_words(report)}; the best is step {best_step}")
         return report
 
     def _decode_validation(self) -> dict[str, Any]:
@@ -173,9 +170,9 @@ class Trainer:
         if corpus is None:
             raise RuntimeError("This stage has no validation data.")
         summarizer = Summarizer(FrozenModel(stage.pretrained, self.engine.read, self.world.device, self.engine.dtype))
-        subset, revisions = stage.validation_subset, stage.pretrained.extras.revisions
+        subset, revisions = stage.validation_subset, stage.revisions_to_validate(self.state.step)
         found = summarize_corpus(summarizer, corpus, subset, stage.search, revisions, self.world, "validation")
         if len(found) < len(subset):
             raise StoppedTogether
         summaries = [found[index] for index in subset]
-        return validation_report(summaries, corpus, subset, stage.search, revisions, self.state.start)
+        return validation_report(summaries, corpus, stage, revisions, self.state.start)

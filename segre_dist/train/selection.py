@@ -35,6 +35,8 @@ def keep_model(stage: Stage, engine: Engine, step: int, validation: dict[str, An
             weights[name] = tensor.to("cpu", copy=True)
     if engine.world.is_main:
         with writing(stage.model_folder), atomic_folder(stage.model_folder) as partial:
-            stage.pretrained.save(partial, weights, stage.search.generation_config())
+            model = stage.pretrained
+            model = model.with_extras(revisions=validation["chosen_revisions"]) if validation else model
+            model.save(partial, weights, stage.search.generation_config())
             write_record(partial / SELECTION_FILE, RECORD_VERSION, {"step": step, "validation": validation})
     engine.world.barrier()

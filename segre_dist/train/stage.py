@@ -84,14 +84,24 @@ class Stage:
 
     @cached_property
     def pretrained(self) -> Pretrained:
-        """The model as this stage trains and saves it."""
+        """The model as this stage trains it, with the most revisions that validation may choose."""
         revises, revisions = self.objective.revises, self.decode.revisions
         return self.origin.with_extras(
             revises=revises,
-            revisions=(3 if revisions is None else revisions) if revises else 0,
+            revisions=(self.config.validation.revisions if revisions is None else revisions) if revises else 0,
             revision_memory=self.config.model.revision_memory,
             mbr=self.search.mbr,
         )
+
+    @property
+    def chooses_revisions(self) -> bool:
+        """Under `mbr=versions` each document chooses for itself."""
+        return self.decode.revisions is None and self.search.mbr != "versions"
+
+    def revisions_to_validate(self, step: int) -> int:
+        """Step 0 stands for the first model, which is not made to revise with a new second encoder."""
+        is_new = step == 0 and "reviser" not in self.origin.stored_additions
+        return 0 if is_new and self.chooses_revisions else self.pretrained.extras.revisions
 
     @cached_property
     def search(self) -> Search:
@@ -171,7 +181,8 @@ class Stage:
         """What the trained weights depend on. The engine, the precision and the length of the run may change."""
         sections = ["seed", "model.dropout", "objective.", "data.lowercase", "data.max_"]
         sections += [f"train.{key}" for key in ("batch_size", "lr", "warmup", "weight_decay", "max_grad_norm")]
-        sections += ["model.revision_memory"] if self.objective.revises else []
+        sections += ["train.freeze"]
+        sections += ["model.revision_memory", "train.reviser_lr_scale"] if self.objective.revises else []
         sections += ["candidates."] if self.objective.uses_candidates else []
         settings = {key: value for key, value in self.config.flat().items() if key.startswith(tuple(sections))}
         return settings | {

@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from statistics import fmean
 from typing import Any
 
@@ -9,9 +11,10 @@ from segre_dist import console
 from segre_dist.data.corpus import Corpus
 from segre_dist.decode.settings import Search
 from segre_dist.metrics.evaluation import Prediction, evaluate
-from segre_dist.metrics.rouge import Rouge, has_words
+from segre_dist.metrics.rouge import Rouge, has_words, mean_rouge
 from segre_dist.parallel.world import World
 from segre_dist.summarizer import Summarizer, Summary
+from segre_dist.train.stage import Stage
 
 _SAMPLES = 3
 _COLLAPSED = 0.25  # a larger share of degenerate summaries brings a warning
@@ -38,36 +41,49 @@ def summarize_corpus(
 
 
 def validation_report(
-    summaries: Sequence[Summary],
-    corpus: Corpus,
-    indices: Sequence[int],
-    search: Search,
-    revisions: int,
-    start: dict[str, Any] | None,
+    summaries: Sequence[Summary], corpus: Corpus, stage: Stage, revisions: int, start: dict[str, Any] | None
 ) -> dict[str, Any]:
-    """`score`, which chooses the best model, is the mean of the final texts' three ROUGE scores.
+    """`score`, which chooses the best model, is the final texts' mean ROUGE after `chosen_revisions`.
 
     A run that has scored its `start` without Treebank tokenising goes on so, since its scores are compared.
     """
+    indices = stage.validation_subset
+    scored = partial(evaluate, tokenizer="ascii" if start and "tokens:ascii" in start["signature"] else None)
     predictions = [
         Prediction(summary.text, [corpus.summary(index)], [summary.after(n).text for n in range(revisions + 1)])
         for summary, index in zip(summaries, indices, strict=True)
     ]
-    scores = evaluate(predictions, tokenizer="ascii" if start and "tokens:ascii" in start["signature"] else None)
-    repeats = Counter(summary.text for summary in summaries)
-    degenerate = fmean(not has_words(one.text) or repeats[one.text] >= _STOCK_REPEATS for one in summaries)
+    scores, chosen = scored(predictions), revisions
+    if stage.chooses_revisions:
+        # Of equal scores the first wins, since every revision costs a search.
+        chosen = max(range(revisions + 1), key=lambda n: mean_rouge(scores["revisions"][n]))
+    if chosen < revisions:
+        predictions = [replace(one, text=one.versions[chosen]) for one in predictions]
+        scores = scored(predictions)
+    repeats = Counter(one.text for one in predictions)
+    degenerate = fmean(not has_words(one.text) or repeats[one.text] >= _STOCK_REPEATS for one in predictions)
     if degenerate > _COLLAPSED:
         console.warn(
             f"{degenerate:.0%} of the validation summaries have no words, or are the same for several documents. "
             "If training caused that, lower train.lr or raise objective.nll_weight."
         )
     return {
-        "score": fmean(scores[name] for name in Rouge._fields),
+        "score": mean_rouge(scores),
+        "chosen_revisions": chosen,
         **scores,
         "share_degenerate": degenerate,
-        "share_at_max_length": fmean(search.is_at_limit(len(one.versions[-1].tokens)) for one in summaries),
+        "share_at_max_length": fmean(stage.search.is_at_limit(len(one.after(chosen).tokens)) for one in summaries),
         "samples": [
             {"id": corpus.id(index), "reference": one.references[0], "versions": one.versions}
             for index, one in zip(indices[:_SAMPLES], predictions, strict=False)
         ],
     }
+
+
+def in_words(report: dict[str, Any]) -> str:
+    tried = len(report["revisions"]) - 1
+    return (
+        f"validation ROUGE {' / '.join(f'{report[name]:.2f}' for name in Rouge._fields)}"
+        + (f" after {report['chosen_revisions']} of {tried} revisions" if tried else "")
+        + f", {report['words']:.0f} words, {report['share_at_max_length']:.0%} at the length limit"
+    )
