@@ -12,8 +12,8 @@ import transformers
 from benchmarks import decoding, training
 from benchmarks.isolation import isolated
 from segre_dist import console
-from segre_dist.data.jsonl import read_rows
-from segre_dist.data.sources import DOCUMENT, SUMMARY
+from segre_dist.data.columns import DOCUMENT, SUMMARY
+from segre_dist.data.readers.jsonl import read_rows
 from segre_dist.model.precision import default_device
 
 _WORK = ["decode", "train", "brio"]

@@ -8,6 +8,8 @@ data:
   test: abisee/cnn_dailymail
   config: 3.0.0
   skip_blank: true
+  truncation: head
+  overlap: keep                # published scores are over these splits as they are
 train:
   epochs: 1
 validation:

@@ -8,6 +8,7 @@ data:
   validation: $RECIPE_DIR/demo_data
   test: $RECIPE_DIR/demo_data
   skip_blank: true
+  truncation: head
 mle:
   epochs: 4
 candidates:

@@ -7,6 +7,8 @@ data:
   validation: EdinburghNLP/xsum
   test: EdinburghNLP/xsum
   skip_blank: true
+  truncation: head
+  overlap: keep                # published scores are over these splits as they are
 train:
   epochs: 5
 validation:

@@ -24,6 +24,8 @@ RevisionMemory = Literal["source+draft", "draft"]
 Split = Literal["train", "validation", "test"]
 Share = Annotated[float, Field(ge=0, le=1)]
 Mbr = Literal["off", "versions", "beams", "diverse"]
+Truncation = Literal["head", "head_tail"]
+Overlap = Literal["stop", "drop", "keep"]
 Freeze = Literal["nothing", "encoder", "drafter"]
 
 FROM_SCRATCH = "from_scratch"  # as a model's name
@@ -100,6 +102,8 @@ class ModelConfig(Section):
     """Residual dropout, and a cap on the other kinds, so 0 turns all off. Default: the checkpoint's."""
     revision_memory: RevisionMemory = "source+draft"
     """What the decoder attends to when it revises: `source+draft`, or `draft` as in Eq. 4."""
+    drafts: Annotated[int, Field(ge=1, le=64)] = 1
+    """How many drafts the second encoder reads at once: the one to revise, and others from a diverse search."""
     pointer: bool = False
     """Add a pointer-generator head, which copies from what the decoder attends to."""
     scratch: ScratchConfig = ScratchConfig()
@@ -114,24 +118,58 @@ class Limits(Section):
     """Use only the first so many test documents."""
 
 
+class ColumnNames(Section):
+    document: str | None = None
+    """Default: the first of `document`, `article`, `text`, `dialogue`, `source` and `src` that the data has."""
+    summary: str | None = None
+    """Default: the first of `summary`, `highlights`, `reference`, `target`, `tgt` and `abstract`."""
+
+
+class Holdout(Section):
+    validation: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """Share of the documents in `data.train` to take out for validation."""
+    test: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """The same for testing."""
+    seed: NonNegativeInt = 0
+    """Chooses them. It is not the run's `seed`, so that runs with other seeds have the same splits."""
+
+
 class DataConfig(Section):
     train: str
-    """A JSON Lines file, a folder with `train.jsonl`, or a Hugging Face data set (a hub name or a local copy)."""
+    """A file, a folder or a hub name, in one of the formats that docs/data.md lists."""
     validation: str | None = None
     """The same for validation. Without it, the last model is kept."""
     test: str | None = None
     """The same for testing. Without it, `segre run` ends after training."""
+    holdout: Holdout = Holdout()
+    columns: ColumnNames = ColumnNames()
     config: str | None = None
     """The configuration of a Hugging Face data set, such as `3.0.0`."""
     limit: Limits = Limits()
     skip_blank: bool = False
     """Skip and count blank training and validation rows, and keep blank test rows. Otherwise each is an error."""
+    overlap: Overlap = "stop"
+    """Where test documents also stand in the training data: `stop`, `drop` them from training, or `keep` them."""
     lowercase: bool = False
     """Lower-case all text. The trained model remembers this."""
     max_source_length: Annotated[int, Field(ge=3)] | None = None
     """Cut documents to this many tokens. Default: the model's limit."""
+    truncation: Truncation | None = None
+    """Keep a long document's `head`, or its `head_tail` in halves. It must be set if over a quarter would be lost."""
     max_summary_length: Annotated[int, Field(ge=3)] = 256
     """Cut training references to this many tokens, or to the model's limit if that is lower."""
+
+    def has(self, split: Split) -> bool:
+        return bool(getattr(self, split) or getattr(self.holdout, split))
+
+    @model_validator(mode="after")
+    def _holdout_leaves_room(self) -> Self:
+        if self.holdout.validation + self.holdout.test >= 1:
+            raise ValueError("holdout.validation and holdout.test leave nothing to train on")
+        for split in ("validation", "test"):
+            if getattr(self, split) and getattr(self.holdout, split):
+                raise ValueError(f"set {split} or holdout.{split}, not both; data.{split}=null clears a recipe's")
+        return self
 
 
 class CandidatesConfig(Section):
@@ -141,6 +179,8 @@ class CandidatesConfig(Section):
     """Groups of diverse beam search; 1 is plain beam search. Default: one for each candidate."""
     diversity_penalty: NonNegativeFloat = 1.0
     """What a token loses for each beam of an earlier group that took it at the same step."""
+    file: str | None = None
+    """Take the first `count` for each document from BRIO's files: a `.out` file, or its JSON files or their folder."""
     refresh_every: PositiveInt | None = None
     """Make no stored pool. Instead, every so many updates, the model in training writes the candidates for the next."""
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.0
@@ -157,6 +197,8 @@ class CandidatesConfig(Section):
             raise ValueError(f"count ({self.count}) must be a multiple of groups ({groups})")
         if groups > 1 and self.diversity_penalty == 0:
             raise ValueError("with diversity_penalty=0 all groups give the same text; raise it, or set groups=1")
+        if self.file and self.refresh_every:
+            raise ValueError("set file or refresh_every, not both")
         if self.momentum and not self.refresh_every:
             raise ValueError("momentum is for online candidates, so set refresh_every too")
         return self
@@ -183,6 +225,8 @@ class ObjectiveConfig(Section):
     """Weight of the semantic reward against the lexical one (xi in Eq. 8). At 0 no momentum encoders run."""
     edit_weight: NonNegativeFloat = 0.0
     """Weight of an extra reward: how much nearer to the reference a candidate is in normalised edit distance."""
+    agreement_weight: NonNegativeFloat = 0.0
+    """Weight of an extra reward: how much a candidate agrees with the rest of its pool."""
     momentum: Share = 0.5
     """Share of the momentum encoders that each update keeps (mu in Eq. 12)."""
     scale: PositiveFloat = 5.0
@@ -288,6 +332,8 @@ class DecodeOptions(Section):
     """No n-gram of this size may repeat; 0 turns that off. Default: the checkpoint's."""
     mbr: Mbr | None = None
     """Keep the text that agrees most with the rest, among the `versions`, a search's `beams` or `diverse` ones."""
+    batch_size: PositiveInt | None = None
+    """Documents in one search. Lower it to save memory. Default: 32, or fewer with many beams."""
 
     @model_validator(mode="after")
     def _lengths_are_ordered(self) -> Self:

@@ -1,7 +1,10 @@
 """Errors that the user can mend."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
+
+_MEMORY_SIGNS = ("out of memory", "can't allocate memory", "Cannot allocate memory", "bad_alloc", "_ALLOC_FAILED")
 
 
 class UserError(ValueError):
@@ -13,3 +16,20 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     known = list(known)
     nearest = get_close_matches(name, known, n=1, cutoff=0.5)
     return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(known)}."
+
+
+class OutOfMemory(MemoryError):
+    """The message names the settings that would save memory."""
+
+
+@contextmanager
+def memory_advice(advice: str) -> Iterator[None]:
+    """On a GPU torch raises its `OutOfMemoryError`, and on a CPU a plain `RuntimeError` of its allocator."""
+    try:
+        yield
+    except OutOfMemory:
+        raise
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, MemoryError) or any(sign in str(error) for sign in _MEMORY_SIGNS):
+            raise OutOfMemory(f"Out of memory. {advice}") from error
+        raise

@@ -13,12 +13,6 @@ from typing import Any
 from segre_dist.errors import UserError
 
 
-def shipped(folder: str) -> Path:
-    """`recipes`, `ds_configs` or `slurm`: inside the package when installed from a wheel, beside it in a checkout."""
-    package = Path(__file__).resolve().parent
-    return package / folder if (package / folder).is_dir() else package.parent / folder
-
-
 def _sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:

@@ -10,7 +10,8 @@ from pydantic import ValidationError
 
 from segre_dist.config import Config, Section
 from segre_dist.errors import UserError, suggestion
-from segre_dist.files import atomic_file, shipped
+from segre_dist.files import atomic_file
+from segre_dist.shipped import shipped
 
 S = TypeVar("S", bound=Section)
 
@@ -152,3 +153,8 @@ def write_recipe(path: Path, config: Config) -> None:
     """With every setting."""
     with atomic_file(path) as partial:
         partial.write_text(yaml.safe_dump(config.model_dump(), sort_keys=False))
+
+
+def is_written_recipe(path: Path) -> bool:
+    """By `write_recipe` of any release, and so no user's own work."""
+    return {key for key, _, _ in entries(read_yaml(path), path)} == set(Config.model_fields)

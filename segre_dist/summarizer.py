@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import torch
 
-from segre_dist.config import DecodeOptions, Mbr
+from segre_dist.config import DecodeOptions, Mbr, Truncation
 from segre_dist.data.tokenizer import Text
 from segre_dist.decode.beam import Hypothesis
 from segre_dist.decode.frozen import FrozenModel
@@ -63,12 +63,19 @@ class Summarizer:
         self._model = model
 
     @classmethod
-    def from_pretrained(cls, name: str | Path, dtype: str = "auto", device: str | torch.device | None = None) -> Self:
+    def from_pretrained(
+        cls,
+        name: str | Path,
+        dtype: str = "auto",
+        device: str | torch.device | None = None,
+        truncation: Truncation | None = None,
+    ) -> Self:
         """Loads a trained model or any BART or PEGASUS checkpoint, from a folder or the hub.
 
-        `dtype` is "float32", "bfloat16", or "auto" for bfloat16 where the hardware has it.
+        `dtype` is "float32", "bfloat16", or "auto" for bfloat16 where the hardware has it. `truncation` keeps a long
+        document's "head" or its "head_tail", and defaults to the model's.
         """
-        return cls.load(Pretrained.open(name), dtype, device)
+        return cls.load(Pretrained.open(name).with_truncation(truncation), dtype, device)
 
     @classmethod
     def load(cls, pretrained: Pretrained, dtype: str = "auto", device: str | torch.device | None = None) -> Self:
@@ -102,8 +109,6 @@ class Summarizer:
         given_drafts = [None] * len(documents) if drafts is None else list(drafts)
         if isinstance(drafts, str) or len(given_drafts) != len(documents):
             raise UserError(f"drafts must be a list with a text or None for each of the {len(documents)} documents.")
-        if batch_size is not None and batch_size < 1:
-            raise UserError(f"batch_size must be at least 1, not {batch_size}.")
         given = {
             "beams": beams,
             "revisions": revisions,
@@ -112,24 +117,20 @@ class Summarizer:
             "length_penalty": length_penalty,
             "no_repeat_ngram": no_repeat_ngram,
             "mbr": mbr,
+            "batch_size": batch_size,
         }
         pretrained, options = self._model.pretrained, checked(DecodeOptions, given)
         search = Search.of(pretrained, options)
-        return list(self.stream(documents, search, options.revisions, batch_size, given_drafts))
+        return list(self.stream(documents, search, options.revisions, given_drafts))
 
     def stream(
-        self,
-        documents: Iterable[str],
-        search: Search,
-        revisions: int | None,
-        batch_size: int | None = None,
-        drafts: Iterable[str | None] = (),
+        self, documents: Iterable[str], search: Search, revisions: int | None, drafts: Iterable[str | None] = ()
     ) -> Iterator[Summary]:
         """Yields summaries as their batches finish, and reads only one batch ahead."""
         revisions = self._model.pretrained.extras.revisions if revisions is None else revisions
         inputs, for_sources, for_drafts = tee(map(self._input, documents, chain(drafts, repeat(None))), 3)
         sources, given = (one.source.tokens for one in for_sources), (one.draft_tokens for one in for_drafts)
-        results = draft_and_revise(self._model, sources, search, revisions, batch_size, given)
+        results = draft_and_revise(self._model, sources, search, revisions, given)
         for hypotheses, one in zip(results, inputs, strict=True):
             yield self._summary(one, hypotheses, search)
 

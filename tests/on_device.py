@@ -7,6 +7,7 @@ which test_fused.py starts:
 """
 
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -245,7 +246,8 @@ def test_revisions_equal_the_cpu_path(tiny, launches, memory):
 @needs_gpu
 def test_a_large_batch_that_is_no_power_of_two(tiny, launches):
     sources, search = random_sources(43), Search(5, 3, 40, no_repeat_ngram=3)
-    assert_same_search(tiny, launches, lambda frozen: draft_and_revise(frozen, sources, search, 1, batch_size=43))
+    search = replace(search, batch_size=43)
+    assert_same_search(tiny, launches, lambda frozen: draft_and_revise(frozen, sources, search, 1))
 
 
 @needs_gpu

@@ -27,6 +27,13 @@ def test_a_shard_holds_the_models_own_beams_by_id(go, bart, tmp_path, capsys):
     assert not (folder / "model").exists()
 
 
+def test_the_number_of_distinct_candidates_is_reported(go, capsys):
+    folder = go("decode.max_length=4", "candidates.diversity_penalty=0.3", goal="candidates")
+    pools = datasets.Dataset.from_file(str(folder / "candidates" / "shard-00000.arrow"))["text"]
+    distinct = sum(len(set(pool)) for pool in pools) / len(pools)
+    assert 1 < distinct < 3 and f"{distinct:.1f} of 3 are distinct" in capsys.readouterr().err
+
+
 def test_a_rerun_makes_only_the_missing_shards(go, tmp_path):
     data = f"data.train={write_jsonl(tmp_path / 'rows.jsonl', random_rows(40))}"
     first, lost, last = shards(go(data, goal="candidates"))
@@ -51,7 +58,7 @@ def test_stale_candidates_are_refused_and_moved_ones_are_not(go, bart, data, tmp
     }
     for change, message in changes.items():
         with pytest.raises(UserError, match=f"stale: .*{message}"):
-            go(change)
+            go(change, "data.truncation=head")
     moved = [shutil.copytree(path, tmp_path / f"moved{index}") for index, path in enumerate([bart, data])]
     go(f"model.name={moved[0]}", f"data.train={moved[1]}", "decode.beams=5", "train.steps=1")
     assert shard.read_bytes() == content

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from segre_dist import UserError
 from segre_dist.config import DataConfig
-from segre_dist.data.corpus import load_corpus
 from segre_dist.data.sampler import Sampler, plan_update, seeded_subset
+from segre_dist.data.token_cache import load_corpus
 from segre_dist.model.pretrained import Pretrained
 from segre_dist.recipe import load_config
 from tiny import VOCABULARY, random_rows, write_jsonl
@@ -80,7 +80,7 @@ def test_long_texts_are_cut_and_counted(load, tokenizer, capsys):
     [
         (b'{"document": "a", "summary": " \\n"}', "the summary is blank"),
         (b'{"document": null, "summary": "a"}', "the document is blank"),
-        (b'{"text": "a", "summary": "a"}', "no field 'document' or 'article'. Its fields are: text, summary"),
+        (b'{"body": "a", "summary": "a"}', "no field 'document' or .* are: body, summary. .*data.columns.document"),
         (b'{"document": ["a"], "summary": "a"}', "document must be text"),
         (b'{"Document": "a", "DOCUMENT": "b", "summary": "a"}', "both 'Document' and 'DOCUMENT'"),
         (b'{"document": "\\ud83d", "summary": "a"}', "document holds half of a surrogate pair"),

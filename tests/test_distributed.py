@@ -6,10 +6,12 @@ import socket
 from pathlib import Path
 
 import pytest
+import torch
 
-from conftest import command
+from conftest import ROOT, command
 from runs import assert_match
 from segre_dist import UserError
+from segre_dist.parallel.join import join_world
 from segre_dist.parallel.launch import find_launch
 from tiny import random_rows, read_jsonl, write_jsonl
 
@@ -105,3 +107,31 @@ def test_gpus_that_torch_cannot_see_are_an_error(go, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
     with pytest.raises(UserError, match="gave this job 4 GPUs"):
         go()
+
+
+@pytest.mark.parametrize(("visible", "index"), [("4,5,6,7", 2), ("6", 0)])
+def test_a_rank_takes_its_gpu_from_those_that_it_was_given(monkeypatch, visible, index):
+    """Without a GPU here, torch's answers about devices are stand-ins."""
+    environment = slurm_step("a", STEP_NUM_TASKS=1, STEP_NUM_NODES=1, PROCID=0, LOCALID=2)
+    monkeypatch.setattr(os, "environ", environment | {"CUDA_VISIBLE_DEVICES": visible})
+    chosen = []
+    for name, stand_in in dict(is_available=lambda: True, device_count=lambda: len(visible.split(","))).items():
+        monkeypatch.setattr(torch.cuda, name, stand_in)
+    monkeypatch.setattr(torch.cuda, "set_device", chosen.append)
+    with join_world() as world:
+        assert chosen == [world.device] == [torch.device("cuda", index)] and world.store is None
+    assert os.environ["CUDA_VISIBLE_DEVICES"] == visible
+
+
+def test_job_scripts_keep_compile_caches_on_the_node_unless_they_are_set():
+    script = 'source "$0" && echo "$TRITON_CACHE_DIR $TORCH_EXTENSIONS_DIR"'
+    environment = {"PATH": os.environ["PATH"], "SLURM_JOB_ID": "7", "TMPDIR": "/local", "TRITON_CACHE_DIR": "/mine"}
+    found = command("bash", "-c", script, ROOT / "slurm" / "job.sh", env=environment).stdout.split()
+    assert found == ["/mine", "/local/segre-7/extensions"]
+
+
+def test_more_ranks_than_documents_in_a_batch_is_refused_before_candidates(recipe, tmp_path):
+    job = ["-m", "segre_dist", "run", recipe, "engine=fsdp", "train.batch_size=1", f"output_dir={tmp_path / 'run'}"]
+    done = command("torchrun", "--standalone", "--nproc-per-node=2", *job, fails=True)
+    assert "train.batch_size=1 leaves some of the 2 ranks without a document" in done.stderr
+    assert not (tmp_path / "run" / "candidates").exists()

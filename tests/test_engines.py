@@ -12,6 +12,7 @@ from runs import assert_match, assert_same_run, column
 from segre_dist.model.pretrained import Pretrained
 from segre_dist.pipeline.run import run
 from segre_dist.recipe import load_config
+from tiny import read_jsonl
 
 pytestmark = pytest.mark.slow
 
@@ -24,6 +25,8 @@ CASES = {
     "no_reward": [*EXACT, "objective.er_weight=0", "train.activation_checkpointing=true"],
     "no_nll": [*ONE_BY_ONE, "objective.nll_weight=0", "train.batch_size=5", "train.lr=5e-4"],
     "mle": [*EXACT, "objective.name=mle", "train.max_grad_norm=0"],
+    "frozen_encoder": [*ONE_BY_ONE, "train.freeze=encoder", "train.reviser_lr_scale=0.5"],
+    "frozen_drafter": [*ONE_BY_ONE, "train.freeze=drafter", "train.activation_checkpointing=true", "train.lr=5e-4"],
     "bfloat16": [*ONE_BY_ONE, "train.precision=bfloat16", "train.lr=1e-5", "objective.momentum=0.99"],
     "float16": [*ONE_BY_ONE, "train.precision=float16", "objective.nll_weight=5"],
 }
@@ -79,10 +82,22 @@ def lab(shared_recipe, tmp_path_factory):
     return lab
 
 
-@pytest.mark.parametrize("case", ["plain", "no_reward", "no_nll", "mle"])
+@pytest.mark.parametrize("case", ["plain", "no_reward", "no_nll", "mle", "frozen_encoder", "frozen_drafter"])
 @pytest.mark.parametrize("engine", ENGINES)
 def test_two_ranks_match_one_process(lab, engine, case):
     assert_match(lab.folder / f"{engine}-{case}", lab.alone(case, CASES[case]))
+
+
+@pytest.mark.parametrize("engine", ["zero3", "fsdp"])
+def test_validation_of_one_document_in_mid_run_equals_one_process_and_changes_no_step(lab, data, engine):
+    """So rank 1 has nothing to decode."""
+    settings = [*ONE_BY_ONE, f"data.validation={data}", "validation.size=1", "validation.every=2"]
+    settings += ["validation.step_0_competes=false"]
+    lab.on_ranks(2, [(f"{engine}-validated", [f"engine={engine}", *settings])])
+    folders = (lab.folder / f"{engine}-validated", lab.alone("validated", settings))
+    found, wanted = ([row.get("validation") for row in read_jsonl(one / "metrics.jsonl")] for one in folders)
+    assert found == wanted and found[1]["documents"] == 1
+    assert column(folders[0], "loss") == column(lab.folder / f"{engine}-plain", "loss")
 
 
 def test_documents_are_shared_out(lab):

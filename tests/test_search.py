@@ -96,11 +96,11 @@ def test_each_group_has_its_own_pool(frozen):
 @pytest.mark.parametrize("search", [Search(5, 3, 30, 2.0, 3), Search(6, 3, 30, groups=3, diversity_penalty=1.0)])
 def test_batch_and_order_change_nothing(frozen, search):
     sources = random_sources(11)
-    alone = [tokens_of(versions) for versions in draft_and_revise(frozen, sources, search, 2, batch_size=1)]
+    alone = [tokens_of(versions) for versions in draft_and_revise(frozen, sources, replace(search, batch_size=1), 2)]
     assert len({len(versions[0]) for versions in alone}) > 2, "documents should leave the batch at different steps"
     for size in (3, 11):
         order = np.random.default_rng(size).permutation(11)
-        found = draft_and_revise(frozen, [sources[index] for index in order], search, 2, batch_size=size)
+        found = draft_and_revise(frozen, [sources[index] for index in order], replace(search, batch_size=size), 2)
         assert list(map(tokens_of, found)) == [alone[index] for index in order]
 
 

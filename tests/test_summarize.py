@@ -2,17 +2,22 @@ import json
 import os
 import pty
 import shutil
+import signal
 import subprocess
+from functools import partial
 
 import pytest
 import torch
+from typer.testing import CliRunner
 
-from conftest import command
+from conftest import command, wait_until
 from segre_dist import Summarizer, UserError
+from segre_dist.cli.commands import app
 from segre_dist.config import DecodeOptions
+from segre_dist.data.inputs import Inputs
 from segre_dist.model.pretrained import Pretrained
-from segre_dist.pipeline.summarize import summarize_file
-from tiny import read_jsonl, stock_bart, write_jsonl
+from segre_dist.pipeline.summarize import summarize_inputs
+from tiny import random_rows, read_jsonl, stock_bart, write_jsonl
 
 ROWS = [
     {"id": 7, "document": "short <mask> text", "summary": "one"},
@@ -58,9 +63,9 @@ def test_bad_input_is_found_before_weights_load_and_loses_nothing(bart, tmp_path
     source, output = write_jsonl(tmp_path / "in.jsonl", [*ROWS, {"document": " "}]), tmp_path / "out.jsonl"
     output.write_text("earlier results")
     with pytest.raises(UserError, match=r"in\.jsonl:4: the document is blank"):
-        summarize_file(str(weightless), source, output, DecodeOptions(), "auto")
+        summarize_inputs(str(weightless), Inputs([source]), output, DecodeOptions(), "auto")
     with pytest.raises(UserError, match="overwrite the input"):
-        summarize_file(str(bart), source, tmp_path / "." / "in.jsonl", DecodeOptions(), "auto")
+        summarize_inputs(str(bart), Inputs([source]), tmp_path / "." / "in.jsonl", DecodeOptions(), "auto")
     assert output.read_text() == "earlier results"
 
 
@@ -75,3 +80,52 @@ def test_the_python_interface(bart):
             summarizer.summarize(documents, **options)
     with pytest.raises(UserError, match=r"Did you mean float32\?"):
         Summarizer.from_pretrained(bart, dtype="flaot32")
+
+
+def test_text_and_tables_come_from_files_and_from_standard_input(bart, tmp_path):
+    def documents(*arguments, **options):
+        done = CliRunner().invoke(
+            app, ["summarize", str(bart), *map(str, arguments)], catch_exceptions=False, **options
+        )
+        return [(row["id"], row["document"], row.get("reference")) for row in map(json.loads, done.stdout.splitlines())]
+
+    (text := tmp_path / "a.txt").write_text("one\n\ntwo\n")
+    (table := tmp_path / "b.csv").write_text("Body;Gist\nthree;3\n")
+    assert documents(text, "-", input="piped") == [(str(text), "one\n\ntwo", None), ("standard input", "piped", None)]
+    assert documents("--lines", input=text.read_text()) == [("0", "one", None), ("1", "two", None)]
+    assert documents(input="id\ttext\nx\tthree\n") == [("x", "three", None)]
+    assert documents(table, "--document-column=body", "--summary-column=gist") == [("0", "three", "3")]
+    with pytest.raises(UserError, match=r"b\.csv:2: .* are: Body, Gist\. .*--document-column NAME"):
+        documents(table)
+    with pytest.raises(UserError, match="standard input:2: not valid JSON"):
+        documents(input='{"text": "a"}\n{')
+
+
+def test_neither_references_nor_the_model_are_overwritten(bart, tmp_path):
+    model = shutil.copytree(bart, tmp_path / "model")
+    for suffix in ("source", "target"):
+        (tmp_path / f"a.{suffix}").write_text("text\n")
+    for output in (tmp_path / "a.target", model / "config.json"):
+        with pytest.raises(UserError, match="overwrite the input"):
+            summarize_inputs(str(model), Inputs([tmp_path / "a.source"]), output, DecodeOptions())
+
+
+def test_empty_summaries_and_those_at_the_limit_are_counted(bart, tmp_path, capsys):
+    """Three tokens leave room only for those that are forced."""
+    inputs = Inputs([write_jsonl(tmp_path / "in.jsonl", ROWS)])
+    summarize_inputs(str(bart), inputs, tmp_path / "out.jsonl", DecodeOptions(max_length=3))
+    said = capsys.readouterr().err
+    assert "3 summaries at the length limit" in said and "3 of 3 summaries are empty" in said
+
+
+def test_ctrl_c_keeps_the_rows_so_far(bart, tmp_path):
+    source, output = write_jsonl(tmp_path / "in.jsonl", rows := random_rows(5000)), tmp_path / "out.jsonl"
+    arguments = ["segre", "summarize", bart, source, "--output", output, "--batch-size=1"]
+    interruptible = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # which a background job would ignore
+    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, preexec_fn=interruptible) as job:
+        wait_until(lambda: output.exists() and output.stat().st_size)
+        job.send_signal(signal.SIGINT)
+        said = job.communicate()[1]
+    kept = [row["id"] for row in read_jsonl(output)]
+    assert job.returncode and "Traceback" not in said and f"so far are in {output}" in said
+    assert 0 < len(kept) < len(rows) and kept == [row["id"] for row in rows[: len(kept)]]

@@ -94,7 +94,7 @@ def test_thirty_kills_end_in_the_same_run(go, recipe, data, tmp_path):
 def test_a_signal_to_one_rank_stops_both_in_every_stage(recipe, tmp_path):
     many = write_jsonl(tmp_path / "many.jsonl", random_rows(160))
     settings = [f"data.{split}={many}" for split in ("train", "validation", "test")]
-    settings += ["engine=fsdp", "train.steps=12", "validation.step_0_competes=false"]
+    settings += ["engine=fsdp", "train.steps=12", "validation.step_0_competes=false", "data.overlap=keep"]
     folder, straight, steps = tmp_path / "run", tmp_path / "straight", itertools.count()
 
     def start(folder):

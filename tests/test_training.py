@@ -68,7 +68,7 @@ def test_a_run_logs_everything_and_keeps_its_best_model(go, data, capsys):
         row["step"]: row["validation"] for row in rows if "validation" in row
     }
     assert list(reports) == [0, 2, 4, 5]
-    assert {(report["documents"], len(report["revisions"])) for report in reports.values()} == {(5, 4)}
+    assert [(x["documents"], len(x["revisions"])) for x in reports.values()] == [(5, 1), (5, 4), (5, 4), (5, 4)]
     best = max(reports, key=lambda step: reports[step]["score"])
     assert (kept(folder)["step"], kept(folder)["validation"]) == (best, reports[best])
 
@@ -88,7 +88,8 @@ def test_a_run_logs_everything_and_keeps_its_best_model(go, data, capsys):
     assert yaml.safe_load((folder / "config.yaml").read_text())["validation"]["size"] == 5
     said = capsys.readouterr()
     assert "peaks at 0.00141 on step 2" in said.err and "training 5/5, loss" in said.err and "\x1b" not in said.err
-    assert all(part in said.out for part in ("draft:", "revision 1:", "before training", "tensorboard --logdir"))
+    assert all(part in said.out for part in ("draft:", "before training", "tensorboard --logdir"))
+    assert ("revision 1:" in said.out) == (reports[best]["chosen_revisions"] > 0)
 
 
 def test_step_0_competes_and_a_collapse_is_reported(go, data, tmp_path, capsys):

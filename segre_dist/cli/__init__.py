@@ -5,7 +5,7 @@ import sys
 
 from segre_dist import console, stopping
 from segre_dist.cli.commands import app
-from segre_dist.errors import UserError
+from segre_dist.errors import OutOfMemory, UserError
 
 
 def main() -> None:
@@ -18,6 +18,6 @@ def main() -> None:
     except stopping.Stopped:
         console.say("Stopped. The same command goes on from here.")
         sys.exit(stopping.EXIT_CODE)
-    except (UserError, FloatingPointError, OSError) as error:
+    except (UserError, OutOfMemory, FloatingPointError, OSError) as error:
         # Not through the console, which only rank 0 prints to.
         sys.exit(f"Error: {error}")

@@ -1,21 +1,22 @@
 """Each command imports what it runs only after its arguments are checked, since torch takes seconds to load."""
 
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from segre_dist import stopping
-from segre_dist.cli import cluster, doctor, scoring
+from segre_dist.cli import cluster, doctor, files, scoring, summarize
 from segre_dist.errors import UserError
 
 if TYPE_CHECKING:
     from segre_dist.pipeline.run import Goal
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.add_typer(summarize.app)
 app.add_typer(scoring.app)
 app.add_typer(cluster.app)
 app.add_typer(doctor.app)
+app.add_typer(files.app)
 
 Recipe = Annotated[str, typer.Argument(help="A YAML file, or a shipped recipe such as demo, custom or cnndm.")]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as train.steps=100.")]
@@ -65,38 +66,3 @@ def candidates(
 def train(recipe: Recipe, overrides: Overrides = None) -> None:
     """Train, after making any missing candidates. A rerun resumes from the last checkpoint."""
     _run_until("train", recipe, overrides)
-
-
-@app.command()
-def summarize(
-    context: typer.Context,
-    model: Annotated[str, typer.Argument(help="A trained model or a BART or PEGASUS: a folder or a hub name.")],
-    input: Annotated[
-        Path,
-        typer.Argument(
-            exists=True, dir_okay=False, help='JSON Lines with a "document" in each row, and perhaps a "draft".'
-        ),
-    ],
-    output: Annotated[Path | None, typer.Option(dir_okay=False, help="Write JSON Lines to this file.")] = None,
-    beams: Annotated[int | None, typer.Option(help="Beam width.")] = None,
-    revisions: Annotated[int | None, typer.Option(help="Most revisions of each draft.")] = None,
-    dtype: Annotated[
-        Literal["auto", "float32", "bfloat16"], typer.Option(help="auto is bfloat16 where the hardware has it.")
-    ] = "auto",
-    min_length: Annotated[int | None, typer.Option(help="Fewest tokens in a summary.")] = None,
-    max_length: Annotated[int | None, typer.Option(help="Most tokens in a summary.")] = None,
-    length_penalty: Annotated[float | None, typer.Option(help="Higher values favour longer summaries.")] = None,
-    no_repeat_ngram: Annotated[int | None, typer.Option(help="No n-gram of this size may repeat; 0 is off.")] = None,
-    mbr: Annotated[
-        Literal["off", "versions", "beams", "diverse"] | None,
-        typer.Option(help="Keep the text that agrees most with these others."),
-    ] = None,
-) -> None:
-    """Summarize documents. Options mean what they do in transformers, and default to the checkpoint's."""
-    from segre_dist.config import DecodeOptions
-    from segre_dist.recipe import checked
-
-    options = checked(DecodeOptions, {name: context.params[name] for name in DecodeOptions.model_fields})
-    from segre_dist.pipeline.summarize import summarize_file
-
-    summarize_file(model, input, output, options, dtype)

@@ -1,66 +1,90 @@
-"""Where documents come from: JSON Lines files and Hugging Face data sets."""
+"""Where rows come from: a file of any format, a folder, or a Hugging Face data set."""
 
 import hashlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from segre_dist.config import Split
-from segre_dist.data.jsonl import Row, read_rows
+from segre_dist.data.columns import Columns
+from segre_dist.data.folders import DATA_SUFFIXES, find_split
+from segre_dist.data.readers import arrow, delimited, jsonl, plain
+from segre_dist.data.readers.lines import File
+from segre_dist.data.row import Row
 from segre_dist.errors import UserError
-
-DOCUMENT = ("document", "article")
-SUMMARY = ("summary", "highlights", "reference")
+from segre_dist.files import digest
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
-_FILE_SUFFIXES = (".jsonl", ".json", ".csv", ".tsv", ".txt", ".gz", ".parquet")
 
 
 @dataclass(frozen=True)
 class Source:
     name: str
-    fingerprint: str  # changes whenever the rows do
+    fingerprint: Callable[[], str]  # changes whenever the rows do
     rows: Callable[[], Iterator[Row]]
-
-
-def row_id(row: Row, position: int) -> str | int:
-    """The row's id, or else its position from 0."""
-    key = row.find(("id",))
-    value = row.fields[key] if key else None
-    if value is None:
-        return str(position)
-    return value if isinstance(value, int) else row.text(("id",))
+    paths: Sequence[Path] = ()  # the files that it reads
 
 
 def is_hub_name(location: str) -> bool:
-    return bool(_HUB_NAME.fullmatch(location)) and not location.lower().endswith(_FILE_SUFFIXES)
+    return bool(_HUB_NAME.fullmatch(location)) and not location.lower().endswith((*DATA_SUFFIXES, ".gz"))
 
 
-def open_source(location: str, split: Split, config: str | None) -> Source:
+def open_source(
+    location: str, split: Split | None, columns: Columns, config: str | None = None, by_line: bool = False
+) -> Source:
+    """A `split` needs summaries. Plain text is one document for each file, or `by_line` one on each line."""
     path = Path(location).expanduser()
-    if (path / f"{split}.jsonl").is_file():
-        path /= f"{split}.jsonl"
-    if path.is_file():
+    if not (path.exists() or (split and is_hub_name(location))):
+        raise UserError(f"there is no file or folder {location}.")
+    found = find_split(path, split) if path.is_dir() else [path] if path.exists() else location
+    if isinstance(found, list):
+        files = list(map(File.at, found))
+        if split and (lone := [file for file in files if file.suffix in plain.TARGETS and not _targets(file)]):
+            wanted = plain.partner(lone[0], plain.TARGETS[lone[0].suffix])
+            raise UserError(f"{lone[0].name} needs its summaries in {wanted.name}.")
+        return open_files(files, columns, by_line, str(found[0] if len(found) == 1 else path))
+    dataset = arrow.open_dataset(str(found), split or "train", config)
+    name = f"{found} ({split})" if split else str(found)
+    return Source(name, lambda: dataset._fingerprint, lambda: columns.checked(arrow.numbered(dataset, name)))
+
+
+def open_files(files: Sequence[File], columns: Columns, by_line: bool, name: str) -> Source:
+    def rows() -> Iterator[Row]:
+        return columns.checked(row for file in files for row in _read(file, columns, by_line))
+
+    paths = [one.path for file in files for one in (file, _targets(file)) if one]
+    return Source(name, partial(fingerprint, paths), rows, paths)
+
+
+def fingerprint(paths: Sequence[Path]) -> str:
+    def of_content(path: Path) -> str:
         with path.open("rb") as stream:
-            return Source(str(path), hashlib.file_digest(stream, "sha256").hexdigest(), lambda: read_rows(path))
-    if path.is_dir():
-        return _open_dataset(str(path), split, config)
-    if is_hub_name(location):
-        return _open_dataset(location, split, config)
-    raise UserError(f"data.{split}: there is no file or folder {location}.")
+            return hashlib.file_digest(stream, "sha256").hexdigest()
+
+    return of_content(paths[0]) if len(paths) == 1 else digest([(path.name, of_content(path)) for path in paths])
 
 
-def _open_dataset(location: str, split: Split, config: str | None) -> Source:
-    import datasets  # slow to import, and a JSON Lines file does not need it
+def _targets(file: File) -> File | None:
+    targets = plain.partner(file, plain.TARGETS[file.suffix]) if file.suffix in plain.TARGETS else None
+    return targets if targets and targets.path.is_file() else None
 
-    try:
-        dataset = datasets.load_dataset(location, config, split=split)
-    except (OSError, ValueError, datasets.exceptions.DatasetsError) as error:
-        raise UserError(f"data.{split}: cannot load the data set {location}: {error}") from error
-    name = f"{location} ({split})"
-    return Source(
-        name,
-        dataset._fingerprint,
-        lambda: (Row(fields, f"{name}, row {number}") for number, fields in enumerate(dataset, 1)),
-    )
+
+def _read(file: File, columns: Columns, by_line: bool) -> Iterator[Row]:
+    """JSON is known by how it begins, whatever its name."""
+    if file.suffix == ".parquet":
+        return arrow.read_parquet(file)
+    if file.suffix == ".story":
+        return plain.read_story(file)
+    head = file.head()
+    if jsonl.is_json(head) or file.suffix in (".jsonl", ".ndjson", ".json"):
+        return jsonl.read_json(file, head)
+    if file.suffix in plain.TARGETS:
+        return plain.read_lines(file, _targets(file))
+    first_line = head.strip().partition("\n")[0]
+    if file.suffix in (".csv", ".tsv") or delimited.is_header(
+        first_line, columns.documents, (*columns.summaries, "id")
+    ):
+        return delimited.read_table(file, columns.documents)
+    return plain.read_lines(file) if by_line else plain.read_whole(file)

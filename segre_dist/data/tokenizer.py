@@ -1,7 +1,7 @@
 """Text to token ids and back."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from segre_dist.config import Truncation
 from segre_dist.files import digest
 
 Tokens = NDArray[np.int32]
@@ -20,6 +21,7 @@ class Text:
 
     tokens: Tokens
     cut: bool = False  # a length limit ended it, so an end token, if it has one, was forced
+    lost: int = 0  # the tokens that cutting a given text took
 
 
 @dataclass(frozen=True)
@@ -32,11 +34,18 @@ class SpecialTokens:
     forced_last: int | None  # what search must emit at the length limit
     unknown: int | None = None  # of a vocabulary of words, which search never emits
 
+    def words(self, tokens: Tokens) -> Tokens:
+        """Without the first and the end token."""
+        return tokens[(tokens != self.bos) & (tokens != self.eos)]
+
 
 class Tokenizer:
-    def __init__(self, stock: Any, special: SpecialTokens, lowercase: bool, copied_unknown: int | None = None) -> None:
+    def __init__(
+        self, stock: Any, special: SpecialTokens, lowercase: bool, truncation: Truncation, copied_unknown: int | None
+    ) -> None:
         """With `copied_unknown`, a document's k-th distinct word of that id gets the k-th id after the vocabulary."""
         self.stock, self.special, self.lowercase, self._unknown = stock, special, lowercase, copied_unknown
+        self._truncation = truncation
         self._backend = copy.deepcopy(stock.backend_tokenizer)
         self._backend.no_truncation()
         self._backend.no_padding()
@@ -47,14 +56,13 @@ class Tokenizer:
 
     @cached_property
     def fingerprint(self) -> str:
-        copying = [] if self._unknown is None else [self._unknown]
-        return digest(self._backend.to_str(), self.special.bos, self.special.eos, self.lowercase, *copying)
+        settings = (self.special.bos, self.special.eos, self.lowercase, self._truncation, self._unknown)
+        return digest(self._backend.to_str(), *settings)
 
     def encode(self, texts: Sequence[str], limit: int) -> list[Text]:
-        """A text longer than `limit` is cut and keeps its end token."""
+        """For documents. One longer than `limit` is cut and keeps its end token."""
         if self._unknown is None:
-            encodings = self._backend.encode_batch_fast(list(map(self._cased, texts)), add_special_tokens=False)
-            return [self._text(encoding.ids, limit) for encoding in encodings]
+            return [self._text(ids, limit, self._truncation) for ids in self._ids(texts)]
         return [self._with_copies(text, self._unknown_words(text), limit) for text in texts]
 
     def encode_summaries(
@@ -66,7 +74,7 @@ class Tokenizer:
         """
         texts = [" ".join(text.split()) for text in texts]
         if self._unknown is None:
-            return self.encode(texts, limit)
+            return [self._text(ids, limit) for ids in self._ids(texts)]
         pairs = zip(texts, documents, strict=True)
         return [self._with_copies(text, self._unknown_words(one, source_limit), limit) for text, one in pairs]
 
@@ -82,10 +90,12 @@ class Tokenizer:
     def whole_words(self, words: Sequence[str]) -> list[int]:
         """The ids of those that are a single known token in the middle of a sentence."""
         spaced = [" " + self._cased(word) for word in words]
-        found = (one.ids for one in self._backend.encode_batch_fast(spaced, add_special_tokens=False))
-        return [
-            ids[0] for ids, word in zip(found, spaced, strict=True) if self._backend.decode(ids[:1]).strip() == word[1:]
-        ]
+        found = zip(self._ids(spaced), spaced, strict=True)
+        return [ids[0] for ids, word in found if self._backend.decode(ids[:1]).strip() == word[1:]]
+
+    def _ids(self, texts: Sequence[str]) -> Iterator[list[int]]:
+        encodings = self._backend.encode_batch_fast(list(map(self._cased, texts)), add_special_tokens=False)
+        return (encoding.ids for encoding in encodings)
 
     def _cased(self, text: str) -> str:
         return text.lower() if self.lowercase else text
@@ -93,9 +103,11 @@ class Tokenizer:
     def _room(self, limit: int) -> int:
         return limit - len(self._first) - 1
 
-    def _text(self, ids: list[int], limit: int) -> Text:
+    def _text(self, ids: list[int], limit: int, truncation: Truncation = "head") -> Text:
         room = self._room(limit)
-        return Text(np.array([*self._first, *ids[:room], self.special.eos], np.int32), len(ids) > room)
+        head, lost = room if truncation == "head" else room - room // 2, max(len(ids) - room, 0)
+        kept = [*self._first, *ids[:head], *ids[head + lost :], self.special.eos]
+        return Text(np.array(kept, np.int32), lost > 0, lost)
 
     def _words(self, text: str) -> list[tuple[int, str]]:
         text = self._cased(text)

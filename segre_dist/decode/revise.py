@@ -7,10 +7,12 @@ from typing import TypeVar
 import numpy as np
 import torch
 
+from segre_dist.config import CandidatesConfig
 from segre_dist.data.packing import Packed, Request, ScoreBatch
 from segre_dist.data.tokenizer import Text, Tokens
 from segre_dist.decode.beam import Hypothesis, Stepper, beam_search
 from segre_dist.decode.cache import CopyingMemory, MemoryCache
+from segre_dist.decode.drafts import joined
 from segre_dist.decode.fixed_cache import PackedMemory
 from segre_dist.decode.frozen import FrozenModel
 from segre_dist.decode.mbr import most_agreed
@@ -22,39 +24,32 @@ from segre_kernels.backend import uses_triton
 T = TypeVar("T")
 
 # The most documents, and the most beams over all of them, in one batch.
-_BATCH_LIMITS = {"cpu": (16, 128), "cuda": (32, 512)}
+_BATCH_LIMITS = {"cpu": (32, 256), "cuda": (32, 512)}
 # The most beams times max_length, for which a `GraphStepper` reserves its cache: 4 GB for BART-large in bf16.
 _CACHED_TOKENS = 512 * 160
 
 
-def draft_candidates(
-    frozen: FrozenModel, sources: Iterable[Tokens], search: Search, batch_size: int | None = None
-) -> Iterator[list[Hypothesis]]:
+def draft_candidates(frozen: FrozenModel, sources: Iterable[Tokens], search: Search) -> Iterator[list[Hypothesis]]:
     """For each source in order, all hypotheses of one search, best first."""
-    for batch in batches(frozen, sources, search, batch_size):
+    for batch in batches(frozen, sources, search):
         yield from EncodedBatch(frozen, batch, search).search(range(len(batch)))
 
 
 def draft_and_revise(
-    frozen: FrozenModel,
-    sources: Iterable[Tokens],
-    search: Search,
-    revisions: int,
-    batch_size: int | None = None,
-    drafts: Iterable[Text | None] = (),
+    frozen: FrozenModel, sources: Iterable[Tokens], search: Search, revisions: int, drafts: Iterable[Text | None] = ()
 ) -> Iterator[list[Hypothesis]]:
     """For each source in order, its draft and revisions. A revision that equals its input is the last: the rest would
     be the same. Where `drafts` has another system's text, that is the draft."""
-    for batch in batches(frozen, zip(sources, chain(drafts, repeat(None)), strict=False), search, batch_size):
+    for batch in batches(frozen, zip(sources, chain(drafts, repeat(None)), strict=False), search):
         encoded, given = zip(*batch, strict=True)
         yield from EncodedBatch(frozen, encoded, search).versions(revisions, given)
 
 
-def batches(frozen: FrozenModel, sources: Iterable[T], search: Search, size: int | None = None) -> Iterator[list[T]]:
+def batches(frozen: FrozenModel, sources: Iterable[T], search: Search) -> Iterator[list[T]]:
     documents, beams = _BATCH_LIMITS[frozen.device.type]
     if uses_triton(frozen.device):
         beams = min(beams, _CACHED_TOKENS // search.max_length)
-    size = size or max(1, min(documents, beams // search.beams))
+    size = search.batch_size or max(1, min(documents, beams // max(search.beams, frozen.pretrained.extras.drafts - 1)))
     remaining = iter(sources)
     while batch := list(islice(remaining, size)):
         yield batch
@@ -80,8 +75,8 @@ class EncodedBatch:
         self._reviser_memory: Memory | None = None
 
     @torch.inference_mode()
-    def search(self, documents: Sequence[int]) -> list[list[Hypothesis]]:
-        frozen, memory, search = self._frozen, self._memory, self._search
+    def search(self, documents: Sequence[int], search: Search | None = None) -> list[list[Hypothesis]]:
+        frozen, memory, search = self._frozen, self._memory, search or self._search
         memory.select(documents, [search.beams] * len(documents))
         kind = GraphStepper if isinstance(memory, PackedMemory) else ShrinkingStepper
         stepper: Stepper = kind(frozen, memory, len(documents), search)
@@ -95,9 +90,12 @@ class EncodedBatch:
             [self._best(next(written)) if draft is None else self._scored(document, draft)]
             for document, draft in enumerate(given)
         ]
+        pretrained, others = self._frozen.pretrained, self._other_drafts() if revisions else []
+        positions = pretrained.config.max_position_embeddings
         for _ in range(revisions):
             drafts = {document: versions[document][-1].text.tokens for document in changing}
-            for document, hypotheses in zip(changing, self.revise(changing, list(drafts.values())), strict=True):
+            read = [joined([draft, *others[one]], pretrained.special, positions) for one, draft in drafts.items()]
+            for document, hypotheses in zip(changing, self.revise(changing, read), strict=True):
                 versions[document].append(self._best(hypotheses))
             changing = [
                 one for one, draft in drafts.items() if not np.array_equal(draft, versions[one][-1].text.tokens)
@@ -105,6 +103,13 @@ class EncodedBatch:
             if not changing:
                 break
         return versions
+
+    def _other_drafts(self) -> list[list[Tokens]]:
+        """For each document, what every revision reads beside the last version. No draft may be in the memory yet."""
+        if not (count := self._frozen.pretrained.extras.drafts - 1):
+            return [[] for _ in self._sources]
+        found = self.search(range(len(self._sources)), self._search.for_candidates(CandidatesConfig(count=count)))
+        return [[one.text.tokens for one in hypotheses] for hypotheses in found]
 
     def _best(self, hypotheses: Sequence[Hypothesis]) -> Hypothesis:
         if self._search.mbr not in ("beams", "diverse"):

@@ -40,6 +40,7 @@ class Search:
     groups: int = 1
     diversity_penalty: float = 0.0
     mbr: Mbr = "off"
+    batch_size: int | None = None
 
     @classmethod
     def of(cls, pretrained: Pretrained, options: DecodeOptions) -> Self:
@@ -66,6 +67,7 @@ class Search:
             no_repeat_ngram=pick(options.no_repeat_ngram, "no_repeat_ngram_size", 0),
             early_stopping=pick(None, "early_stopping", False),
             mbr=options.mbr or pretrained.extras.mbr,
+            batch_size=options.batch_size,
         )
         pretrained.check_length("max_length", search.max_length)
         if search.mbr in ("beams", "diverse") and search.beams < 3:
@@ -74,7 +76,7 @@ class Search:
 
     def stamp(self) -> dict[str, Any]:
         """For stored records. Those of a release without `mbr` equal it while that is off."""
-        return {key: value for key, value in asdict(self).items() if (key, value) != ("mbr", "off")}
+        return {key: x for key, x in asdict(self).items() if key != "batch_size" and (key, x) != ("mbr", "off")}
 
     def for_candidates(self, config: CandidatesConfig) -> Self:
         """The diverse search with the same lengths and blocking."""

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from segre_dist import __version__, console
-from segre_dist.data.jsonl import write_rows
+from segre_dist.data.readers.jsonl import write_rows
 from segre_dist.files import atomic_file, digest
 from segre_dist.metrics import bootstrap
 from segre_dist.metrics.bootstrap import Difference, Estimate

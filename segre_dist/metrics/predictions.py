@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Literal
 from unicodedata import normalize
 
-from segre_dist.data.jsonl import Row, read_rows
-from segre_dist.data.sources import DOCUMENT
+from segre_dist.data.columns import DOCUMENT
+from segre_dist.data.readers.jsonl import read_rows
+from segre_dist.data.row import Row
 from segre_dist.errors import UserError
 
 Field = Literal["document", "tokens"]  # what only some metrics need

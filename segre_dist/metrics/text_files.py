@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from segre_dist.data.readers.lines import File
+from segre_dist.data.readers.plain import with_line_breaks
 from segre_dist.errors import UserError
 from segre_dist.metrics.predictions import Prediction
 
-# How PEGASUS, PreSumm and OpenNMT mark sentences inside a line. Left in, each would count as a word.
-_SENTENCE_MARK = re.compile(r"(?:\s*<(?:n|q|/?t)>)+\s*")
 _JSON_ROW = re.compile(r'\{\s*"\w+"\s*:.*\}')
 
 
@@ -24,13 +24,13 @@ def read_text_files(predictions: Path, references: Sequence[Path], documents: Pa
     for number, line in enumerate(zip(*map(_exactly, files, [count] * len(files), paths), strict=True), 1):
         if not any(line):
             continue
-        wanted = [_marked(text) for text in line[1 : 1 + len(references)] if text]
+        wanted = [with_line_breaks(text) for text in line[1 : 1 + len(references)] if text]
         if not wanted:
             raise UserError(f"{references[0]}:{number}: the reference is blank. Are the files' lines still in step?")
         if documents and not line[-1]:
             raise UserError(f"{documents}:{number}: the document is blank.")
         document = line[-1] if documents else None
-        rows.append(Prediction(_marked(line[0]), wanted, where=f"{predictions}:{number}", document=document))
+        rows.append(Prediction(with_line_breaks(line[0]), wanted, where=f"{predictions}:{number}", document=document))
     return rows
 
 
@@ -38,20 +38,14 @@ def read_text_baseline(path: Path, predictions: Sequence[Prediction]) -> list[Pr
     """One line for each of `predictions`, whose references it is scored against."""
     lines = _exactly(_lines(path), len(predictions), path)
     return [
-        replace(one, text=_marked(line), versions=(), choices=(), where=f"{path}:{number}")
+        replace(one, text=with_line_breaks(line), versions=(), choices=(), where=f"{path}:{number}")
         for number, (one, line) in enumerate(zip(predictions, lines, strict=True), 1)
     ]
 
 
 def _lines(path: Path) -> list[str]:
     """Lines end at LF alone, as in a JSON Lines file."""
-    content = path.read_bytes()
-    try:
-        text = content.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise UserError(f"{path}:{line}: the text is not UTF-8. Save the file as UTF-8.") from None
-    lines = [line.strip() for line in text.removesuffix("\n").split("\n")] if text else []
+    lines = [line.strip() for _, line in File.at(path).lines()]
     if any(lines) and all(_JSON_ROW.fullmatch(line) for line in lines if line):
         raise UserError(
             f"{path} holds JSON Lines, but is read as plain text. "
@@ -72,7 +66,3 @@ def _exactly(lines: Sequence[str], count: int, path: Path) -> Sequence[str]:
             "ended by LF or CRLF. A blank line counts as an empty text."
         )
     return lines[:count]
-
-
-def _marked(summary: str) -> str:
-    return _SENTENCE_MARK.sub("\n", summary).strip()

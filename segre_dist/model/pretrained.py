@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 import torch
 import transformers
@@ -16,7 +16,7 @@ from torch import Tensor
 from transformers import AutoConfig, AutoTokenizer, BartConfig, GenerationConfig, PreTrainedConfig
 from transformers.utils import cached_file
 
-from segre_dist.config import Mbr, RevisionMemory
+from segre_dist.config import Mbr, RevisionMemory, Truncation
 from segre_dist.data.tokenizer import SpecialTokens, Tokenizer
 from segre_dist.errors import UserError
 from segre_dist.files import check_version
@@ -31,7 +31,7 @@ from segre_dist.model.architecture import (
 from segre_dist.model.segre import SeGRe
 from segre_dist.model.weights import fingerprint, initial_pointer, initial_reviser, skeleton
 
-VERSION = 2  # version 1 had neither a pointer nor `mbr`
+VERSION = 3  # version 2 had neither `drafts` nor `truncation`, and version 1 neither a pointer nor `mbr`
 _ADDITIONS = {"reviser": "reviser.safetensors", "pointer": "pointer.safetensors"}
 
 
@@ -45,6 +45,8 @@ class Extras:
     revision_memory: RevisionMemory = "source+draft"
     lowercase: bool = False
     mbr: Mbr = "off"
+    drafts: int = 1
+    truncation: Truncation = "head"
 
 
 def _stock_name(name: str) -> str:
@@ -111,7 +113,8 @@ class Pretrained:
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        return Tokenizer(self.stock_tokenizer, self.special, self.extras.lowercase, copied_unknown(self.config))
+        extras, unknown = self.extras, copied_unknown(self.config)
+        return Tokenizer(self.stock_tokenizer, self.special, extras.lowercase, extras.truncation, unknown)
 
     def check_length(self, setting: str, length: int) -> None:
         if length > (limit := self.config.max_position_embeddings):
@@ -121,6 +124,13 @@ class Pretrained:
 
     def with_extras(self, **changes: Any) -> Self:
         return replace(self, extras=replace(self.extras, **changes))
+
+    def with_truncation(self, truncation: Truncation | None) -> Self:
+        if truncation not in (None, *get_args(Truncation)):
+            raise UserError(f"The truncation {truncation} is unknown. Choose head or head_tail.")
+        if truncation == "head_tail" and copied_unknown(self.config) is not None:
+            raise UserError("A pointer over a vocabulary of words takes only the truncation head.")
+        return self.with_extras(truncation=truncation or self.extras.truncation)
 
     def with_pointer(self, pointer: bool) -> Self:
         return replace(self, config=with_pointer(self.config, pointer))

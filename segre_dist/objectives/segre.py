@@ -1,6 +1,7 @@
 """SeGRe's loss: expected reward over a pool of candidates (Eq. 8, 10), with the reference's NLL (Eq. 14)."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,7 +10,9 @@ from transformers import BartConfig
 
 from segre_dist.config import ObjectiveConfig
 from segre_dist.data.packing import Request, ScoreBatch
-from segre_dist.data.tokenizer import Text
+from segre_dist.data.tokenizer import Text, Tokens
+from segre_dist.decode.drafts import joined
+from segre_dist.decode.mbr import agreement
 from segre_dist.model.architecture import output_size
 from segre_dist.model.pretrained import Pretrained
 from segre_dist.model.segre import Encoders, TokenScores
@@ -37,6 +40,7 @@ class Segre(Objective):
         special_ids = pretrained.stock_tokenizer.all_special_ids
         self._is_word_V = np.isin(np.arange(output_size(pretrained.config)), special_ids, invert=True)
         self._lexical = look_up("objective.lexical_reward", config.lexical_reward, LEXICAL_REWARDS)
+        self._drafts, self._positions = pretrained.extras.drafts, pretrained.config.max_position_embeddings
         self._momentum = None
         if _semantic_reward(config) == "encoders":
             self._momentum = self.add_side_model("momentum", Encoders, pretrained, read, device)
@@ -55,23 +59,37 @@ class Segre(Objective):
         half = self.config.nll_weight / 2
         return {"loss_er": self.config.er_weight, "loss_nll_draft": half, "loss_nll_revision": half}
 
-    def _draw(self, example: Example, rng: np.random.Generator) -> tuple[int, bool]:
-        """The previous draft's place in the pool, and whether the candidates are scored as revisions of it."""
-        if example.draft is not None:  # it stands after them
-            return len(example.candidates), True
-        return int(rng.integers(len(example.candidates))), rng.random() >= self.config.draft_rate
+    def _draw(self, example: Example, rng: np.random.Generator) -> tuple[list[int], bool]:
+        """The previous drafts' places in the pool, and whether candidates are scored as revisions of them."""
+        size = len(example.candidates)
+        first, revising = int(rng.integers(size)), rng.random() >= self.config.draft_rate
+        others = [place for place in rng.permutation(size).tolist() if place != first]
+        return [first, *others][: self._drafts], revising
+
+    def _joined(self, example: Example, places: Sequence[int]) -> Tokens:
+        return joined([example.candidates[place].tokens for place in places], self.special, self._positions)
 
     def draft_to_revise(self, example: Example, rng: np.random.Generator) -> Text | None:
-        place, revising = self._draw(example, rng)
-        return example.candidates[place] if revising else None
+        places, revising = self._draw(example, rng)
+        return Text(self._joined(example, places)) if revising else None
 
     def request(self, example: Example, rng: np.random.Generator) -> Request:
-        (place, revising), notes = self._draw(example, rng), dict(example.notes)
+        notes: dict[str, Any] = dict(example.notes)
+        pool, scored = example.candidates, list(range(len(example.candidates)))
+        if example.draft is None:
+            places, revising = self._draw(example, rng)
+            draft, notes["previous"] = self._joined(example, places), pool[places[0]].tokens
+            # Beside several drafts, a text that is none of them is too unlikely to get any weight.
+            scored = places if revising and len(places) > 1 else scored
+        else:  # the candidates are real revisions of it, and its notes stand after theirs
+            places, revising, draft = [len(pool)], True, example.draft.tokens
         if (f1_C := notes.get("bertscore")) is not None:
-            notes["bertscore"] = f1_C[: len(example.candidates)] - (f1_C[place] if revising else 0)
-        alone, with_pool = [example.reference], [example.reference, *example.candidates]
+            notes["bertscore"] = f1_C[scored] - (f1_C[places[0]] if revising else 0)
+        if self.config.agreement_weight:
+            notes["agreement"] = agreement([text.tokens for text in pool], self.special)[scored].astype(np.float32)
+        alone, with_pool = [example.reference], [example.reference, *(pool[place] for place in scored)]
         drafted, revised = (alone, with_pool) if revising else (with_pool, alone)
-        return Request(example.source, drafted, (example.draft or example.candidates[place]).tokens, revised, notes)
+        return Request(example.source, drafted, draft, revised, notes)
 
     def counts(self, request: Request) -> dict[str, int]:
         count = nll_count(request.drafted[0], self.special, self.config)
@@ -89,6 +107,9 @@ class Segre(Objective):
         def by_document(values_C: Tensor, padding: float = 0.0) -> Tensor:
             return padded(values_C, [len(one.candidates) for one in comparisons], padding)
 
+        def noted(name: str) -> Tensor:
+            return by_document(upload(np.concatenate([one.notes[name] for one in requests]), scores.logp_N.device))
+
         score_C = torch.cat([path[1:] for path in sequence_scores(batch, scores, config).split(paths)])
         weight_BC = by_document(score_C, -torch.inf).softmax(1)
 
@@ -99,14 +120,16 @@ class Segre(Objective):
             gain_C = semantic(texts, batch.sources, self._momentum, scores.frozen_source_MD)
             rewards_BC["reward_semantic"] = by_document(gain_C)
         elif config.semantic_share:
-            noted_C = np.concatenate([request.notes["bertscore"] for request in requests])
-            rewards_BC["reward_semantic"] = by_document(upload(noted_C, score_C.device))
+            rewards_BC["reward_semantic"] = noted("bertscore")
         if config.semantic_share:
             reward_BC = reward_BC.lerp(rewards_BC["reward_semantic"], config.semantic_share)
         to_reference_T, to_draft_T = texts.distances()
         if config.edit_weight:
             rewards_BC["reward_edit"] = by_document(texts.gain(1 - to_reference_T))
             reward_BC = reward_BC + config.edit_weight * rewards_BC["reward_edit"]
+        if config.agreement_weight:
+            rewards_BC["reward_agreement"] = noted("agreement")
+            reward_BC = reward_BC + config.agreement_weight * rewards_BC["reward_agreement"]
 
         with torch.no_grad():
             logged_BC = rewards_BC | {
@@ -129,7 +152,9 @@ class Segre(Objective):
 
 
 def comparison(request: Request) -> Comparison:
+    """Of several drafts, the first that was drawn is the one to improve on."""
     reference, *drafted = (text.tokens for text in request.drafted)
     if drafted:
         return Comparison(reference, None, drafted, request.notes)
-    return Comparison(reference, request.draft, [text.tokens for text in request.revised[1:]], request.notes)
+    revised = [text.tokens for text in request.revised[1:]]
+    return Comparison(reference, request.notes.get("previous", request.draft), revised, request.notes)

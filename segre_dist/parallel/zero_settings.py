@@ -12,7 +12,7 @@ from typing import Any
 from segre_dist import console
 from segre_dist.config import Precision, TrainConfig
 from segre_dist.errors import UserError
-from segre_dist.files import shipped
+from segre_dist.shipped import shipped
 
 _BATCH_KEYS = ("train_micro_batch_size_per_gpu", "gradient_accumulation_steps")
 _RECIPES_OWN = (

@@ -2,16 +2,20 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
+from math import nan
 from statistics import fmean
 from typing import NamedTuple
 
 from segre_dist import console
+from segre_dist.data.brio_import import candidates_for, open_candidates
 from segre_dist.data.pool import Candidate, Pool
+from segre_dist.data.sources import Source
 from segre_dist.data.tokenizer import Tokenizer
 from segre_dist.decode.beam import Hypothesis
 from segre_dist.decode.frozen import FrozenModel
 from segre_dist.decode.revise import draft_candidates
 from segre_dist.decode.settings import Search
+from segre_dist.errors import memory_advice
 from segre_dist.model.layers import describe_kernels
 from segre_dist.model.precision import resolve_dtype
 from segre_dist.parallel.world import StoppedTogether, World
@@ -27,10 +31,11 @@ class Part(NamedTuple):
 
 
 def make_candidates(stage: Stage, world: World, part: Part | None = None) -> Pool:
-    """The pool for the stage's training data, written by the model that it starts from."""
-    search = stage.search.for_candidates(stage.config.candidates)
+    """The pool for the stage's training data, written by the model that it starts from unless it is imported."""
+    settings = stage.config.candidates
+    search, given = stage.search.for_candidates(settings), open_candidates(settings.file) if settings.file else None
     stamp = {
-        **search.stamp(),
+        **({"the imported files' hash": given.fingerprint(), "count": settings.count} if given else search.stamp()),
         "forced tokens": [stage.origin.special.forced_first, stage.origin.special.forced_last],
         "lowercase": stage.origin.extras.lowercase,
         "the model's hash": stage.origin.fingerprint,
@@ -44,12 +49,38 @@ def make_candidates(stage: Stage, world: World, part: Part | None = None) -> Poo
     # The points of a sweep share pools. The tasks of an array need no lock, since each has shards of its own.
     with nullcontext() if part or world.agreed(is_whole) else world.lock(pool.folder, wait=True):
         # Rank 0's list holds for all, since a slower rank might already see a faster one's shards.
-        if missing := [shard for shard in world.agreed(pool.missing_shards()) if shard in shards]:
-            _fill(pool, missing, stage, search, world)
-        else:
+        missing = [shard for shard in world.agreed(pool.missing_shards()) if shard in shards]
+        if not missing:
             console.say(f"candidates: {'this part is ' if part else ''}complete in {pool.folder}")
+        elif given:
+            _import(pool, world.share(missing), stage, given)
+            world.barrier()
+        else:
+            with memory_advice("Lower decode.batch_size or candidates.count."):
+                _fill(pool, missing, stage, search, world)
         make_notes(stage, pool, shards, world)
     return pool
+
+
+def _import(pool: Pool, shards: Sequence[int], stage: Stage, source: Source) -> None:
+    """Another system's candidates have neither this model's log-probability nor a search score."""
+    console.say(f"candidates: importing {source.name}")
+    corpus, origin, config = stage.train, stage.origin, stage.config
+    limit = min(config.data.max_summary_length, origin.config.max_position_embeddings)
+
+    def candidates(texts: Sequence[str], document: str) -> list[Candidate]:
+        found = origin.tokenizer.encode_summaries(
+            texts, limit, [document] * len(texts), origin.extras.max_source_length
+        )
+        return [Candidate(origin.tokenizer.decode(x.tokens, document), x.tokens, x.cut, nan, nan) for x in found]
+
+    pools = candidates_for(corpus, source)
+    for shard in pool.shards:
+        documents = pool.documents_of(shard)
+        given = list(zip(documents, pools, strict=False))
+        if shard in shards:
+            rows = [candidates(texts[: config.candidates.count], corpus.document(index)) for index, texts in given]
+            pool.write_shard(shard, [corpus.id(index) for index in documents], rows)
 
 
 def _fill(pool: Pool, missing: Sequence[int], stage: Stage, search: Search, world: World) -> None:

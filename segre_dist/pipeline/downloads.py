@@ -8,8 +8,9 @@ from huggingface_hub import is_offline_mode, try_to_load_from_cache
 from huggingface_hub.errors import HFValidationError
 
 from segre_dist import console
-from segre_dist.config import FROM_SCRATCH, Config, Split
-from segre_dist.data.sources import is_hub_name, open_source
+from segre_dist.config import FROM_SCRATCH, Config, DataConfig, Split
+from segre_dist.data.sources import is_hub_name
+from segre_dist.data.splits import open_split
 from segre_dist.errors import UserError
 from segre_dist.metrics.bertscore import BertScore
 from segre_dist.model.pretrained import Pretrained
@@ -23,9 +24,8 @@ _WEIGHT_FILES = [
 ]
 
 
-def _splits(config: Config) -> list[tuple[str, Split, str | None]]:
-    locations = {split: getattr(config.data, split) for split in get_args(Split)}
-    return [(location, split, config.data.config) for split, location in locations.items() if location]
+def _splits(config: Config) -> list[tuple[DataConfig, Split]]:
+    return [(config.data, split) for split in get_args(Split) if getattr(config.data, split)]
 
 
 def _notes(config: Config) -> Collection[type[Note]]:
@@ -51,7 +51,7 @@ def fetch(configs: Iterable[Config]) -> None:
         fetch_wordnet(folder)
         console.say("At hand: WordNet")
     for split in dict.fromkeys(split for config in configs for split in _splits(config)):
-        console.say(f"At hand: {open_source(*split).name}")
+        console.say(f"At hand: {open_split(*split).name}")
 
 
 def _has_model(name: str) -> bool:
@@ -75,10 +75,10 @@ def require_downloads(config: Config) -> None:
 
 def _require_cached(config: Config) -> None:
     missing = [name for name in _models(config) if not _has_model(name)]
-    for location, split, subset in _splits(config):
-        if is_hub_name(location) and not Path(location).exists():
+    for data, split in _splits(config):
+        if is_hub_name(location := getattr(data, split)) and not Path(location).exists():
             try:
-                open_source(location, split, subset)
+                open_split(data, split)
             except UserError:
                 missing.append(location)
     if missing:

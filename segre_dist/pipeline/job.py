@@ -8,14 +8,13 @@ import numpy as np
 
 from segre_dist import console
 from segre_dist.config import Config, DecodeOptions, Split
-from segre_dist.data.corpus import Corpus, load_corpus
+from segre_dist.data.corpus import Corpus
+from segre_dist.data.token_cache import load_corpus
 from segre_dist.decode.settings import Search
 from segre_dist.model.pretrained import Pretrained
-from segre_dist.objectives import objective_class
-from segre_dist.objectives.base import look_up
-from segre_dist.objectives.rewards import LEXICAL_REWARDS
 from segre_dist.parallel.select import MakeEngine, choose_engine, with_engines_precision
 from segre_dist.parallel.world import World
+from segre_dist.pipeline import checks
 from segre_dist.pipeline.downloads import require_downloads
 from segre_dist.pipeline.first_model import first_model
 from segre_dist.recipe import write_recipe
@@ -37,12 +36,9 @@ class Job:
     def prepare(cls, config: Config, world: World) -> Self:
         config = with_engines_precision(config, world)
         make_engine = choose_engine(config, world)
-        look_up("objective.lexical_reward", config.objective.lexical_reward, LEXICAL_REWARDS)
+        checks.check_settings(config)
+        checks.check_inputs_are_safe(config)
         require_downloads(config)
-        if config.decode.revisions and not objective_class(config.objective).revises:
-            console.warn(
-                f"objective.name={config.objective.name} trains no reviser, so decode.revisions does not apply."
-            )
         data = config.data
         with world.main_first():
             model = first_model(config)
@@ -52,7 +48,9 @@ class Job:
                 return load_corpus(data, split, model.tokenizer, model.extras.max_source_length, summary_limit)
 
             train = load("train")
-            validation, test = load("validation") if data.validation else None, load("test") if data.test else None
+            validation = load("validation") if data.has("validation") else None
+            test = load("test") if data.has("test") else None
+        train = checks.training_data(config, model, train, validation, test)
         decode = _decode_options(config, train, model.config.max_position_embeddings)
         console.say(f"Validation and test decode with {Search.of(model, decode)}")
         return cls(config, world, make_engine, model, train, validation, test, decode)

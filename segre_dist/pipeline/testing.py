@@ -7,7 +7,7 @@ from typing import Any
 
 from segre_dist import __version__, console
 from segre_dist.data.corpus import Corpus
-from segre_dist.data.jsonl import write_rows
+from segre_dist.data.readers.jsonl import write_rows
 from segre_dist.files import atomic_file, read_record, write_record
 from segre_dist.metrics.evaluation import evaluate, read_predictions
 from segre_dist.model.pretrained import Pretrained

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from segre_dist.data.jsonl import read_rows
+from segre_dist.data.readers.jsonl import read_rows
 from segre_dist.errors import UserError
 from segre_dist.metrics.catalogue import MEASURES
 from segre_dist.metrics.rouge import Rouge, mean_rouge

@@ -6,7 +6,8 @@ from typing import Any
 
 import yaml
 
-from segre_dist.data.jsonl import Row, read_rows
+from segre_dist.data.readers.jsonl import read_rows
+from segre_dist.data.row import Row
 from segre_dist.errors import UserError
 from segre_dist.files import read_record
 from segre_dist.metrics import bootstrap

@@ -9,8 +9,8 @@ import yaml
 
 from segre_dist import recipe
 from segre_dist.errors import UserError, suggestion
-from segre_dist.files import shipped
 from segre_dist.recipe import Setting
+from segre_dist.shipped import shipped
 from segre_dist.sweep.folder import SWEEP_FILE, read_sweep
 from segre_dist.sweep.grid import Point, Sweep, label_of, point_folder
 

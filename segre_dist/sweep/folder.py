@@ -9,7 +9,7 @@ from segre_dist.config import Config
 from segre_dist.files import digest, read_record, write_record
 from segre_dist.recipe import checked
 from segre_dist.sweep.grid import Point, Sweep, point_folder
-from segre_dist.sweep.sharing import mle_name, pool_name, untrained_name
+from segre_dist.sweep.sharing import mle_name, pool_name, untrained_name, without_consents
 
 VERSION = 1  # of sweep.json and outcome.json
 SWEEP_FILE, _OUTCOME_FILE = "sweep.json", "outcome.json"
@@ -51,7 +51,7 @@ def untrained_folder(sweep: Sweep, point: Point) -> Path:
 
 def has_scores(config: Config) -> bool:
     """Of the test set if the run has one, and else of validation."""
-    return (config.folder / ("scores.json" if config.data.test else "training.json")).exists()
+    return (config.folder / ("scores.json" if config.data.has("test") else "training.json")).exists()
 
 
 class Outcome(NamedTuple):
@@ -60,7 +60,7 @@ class Outcome(NamedTuple):
 
 
 def _settings_hash(config: Config) -> str:
-    return digest(config.model_dump(exclude={"output_dir"}, exclude_defaults=True))
+    return digest(without_consents(config).model_dump(exclude={"output_dir"}, exclude_defaults=True))
 
 
 def read_outcome(point: Point) -> Outcome:

@@ -5,9 +5,9 @@ from functools import cache
 from transformers import BartConfig
 
 from segre_dist import console
-from segre_dist.config import FROM_SCRATCH, Config
+from segre_dist.config import FROM_SCRATCH, Config, DataConfig
 from segre_dist.data.pool import pool_bytes
-from segre_dist.data.sources import open_source
+from segre_dist.data.splits import open_split
 from segre_dist.decode.settings import DEFAULT_MAX_LENGTH
 from segre_dist.errors import UserError
 from segre_dist.model.pretrained import Pretrained
@@ -55,7 +55,7 @@ def _shared_bytes(config: Config) -> dict[str, int]:
     if mle := mle_name(config):
         sizes[mle] = plain.model + plain.checkpoint
     if pool := pool_name(config):
-        documents = config.data.limit.train or _count_rows(config.data.train, config.data.config)
+        documents = config.data.limit.train or _count_rows(config.data)
         stored = {} if config.model.name == FROM_SCRATCH else _open_model(config.model.name).generation
         length = config.decode.max_length or stored.get("max_length") or DEFAULT_MAX_LENGTH
         sizes[pool] = pool_bytes(documents * config.candidates.count, length)
@@ -63,5 +63,5 @@ def _shared_bytes(config: Config) -> dict[str, int]:
 
 
 @cache
-def _count_rows(location: str, subset: str | None) -> int:
-    return sum(1 for _ in open_source(location, "train", subset).rows())
+def _count_rows(data: DataConfig) -> int:
+    return sum(1 for _ in open_split(data, "train").rows())

@@ -50,7 +50,7 @@ def _score_untrained(sweep: Sweep, point: Point, world: World) -> None:
         decode={"revisions": None},
     )
     is_random = config.model.name == FROM_SCRATCH and not mle
-    if is_random or not (config.data.test or config.data.validation) or world.agreed(has_scores(config)):
+    if is_random or not (config.data.has("test") or config.data.has("validation")) or world.agreed(has_scores(config)):
         return
     with suppress(Busy), world.lock(config.folder / ".claim"):
         # Points differ in settings that a run records. One that has begun keeps those of the point that began it.

@@ -39,7 +39,7 @@ def write_sweep_report(folder: Path) -> Path:
 
 
 def _table(sweep: Sweep, results: Sequence[Result]) -> Table:
-    has_test_set = bool(sweep.points[0].config.data.test)
+    has_test_set = sweep.points[0].config.data.has("test")
     more = ["levenshtein", "levenshtein_previous"] if sweep.by_revision else ["repeated2", "repeated3"]
     measures = {key: MEASURES[key] for key in [*Rouge._fields, "words", *(more if has_test_set else [])]}
     rows: list[list[Cell]] = []

@@ -56,7 +56,7 @@ def point_result(point: Point) -> Result:
     outcome = read_outcome(point)
     if outcome.status != "finished":
         return Result(point.label, outcome)
-    return _finished(point.label, point.folder, bool(point.config.data.test))
+    return _finished(point.label, point.folder, point.config.data.has("test"))
 
 
 def untrained_results(sweep: Sweep) -> list[Result]:
@@ -69,5 +69,5 @@ def untrained_results(sweep: Sweep) -> list[Result]:
         if has_scores(point.config.changed(output_dir=str(folder))):
             label = "MLE only" if point.config.for_mle() else "untrained"
             label += f" ({point.label})" if len(first_points) > 1 else ""
-            results.append(_finished(label, folder, bool(point.config.data.test)))
+            results.append(_finished(label, folder, point.config.data.has("test")))
     return results

@@ -9,8 +9,8 @@ from pathlib import Path
 from segre_dist import console
 from segre_dist.data.pool import is_complete
 from segre_dist.errors import UserError
-from segre_dist.files import shipped
 from segre_dist.recipe import write_recipe
+from segre_dist.shipped import shipped
 from segre_dist.sweep.folder import link_shared, missing_points, write_sweep
 from segre_dist.sweep.grid import Sweep
 from segre_dist.sweep.sharing import mle_name, pool_name

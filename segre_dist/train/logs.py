@@ -8,7 +8,7 @@ from typing import Any
 
 from torch.utils.tensorboard import SummaryWriter
 
-from segre_dist.data.jsonl import write_rows
+from segre_dist.data.readers.jsonl import write_rows
 from segre_dist.metrics.evaluation import version_name
 from segre_dist.parallel.world import World
 

@@ -90,6 +90,7 @@ class Stage:
             revises=revises,
             revisions=(self.config.validation.revisions if revisions is None else revisions) if revises else 0,
             revision_memory=self.config.model.revision_memory,
+            drafts=self.config.model.drafts if revises else 1,
             mbr=self.search.mbr,
         )
 
@@ -179,10 +180,9 @@ class Stage:
     @cached_property
     def _meaning(self) -> dict[str, Any]:
         """What the trained weights depend on. The engine, the precision and the length of the run may change."""
-        sections = ["seed", "model.dropout", "objective.", "data.lowercase", "data.max_"]
+        sections = ["seed", "model.dropout", "objective.", "data.lowercase", "data.max_", "train.freeze"]
         sections += [f"train.{key}" for key in ("batch_size", "lr", "warmup", "weight_decay", "max_grad_norm")]
-        sections += ["train.freeze"]
-        sections += ["model.revision_memory", "train.reviser_lr_scale"] if self.objective.revises else []
+        sections += ["model.revision_memory", "model.drafts", "train.reviser_"] if self.objective.revises else []
         sections += ["candidates."] if self.objective.uses_candidates else []
         settings = {key: value for key, value in self.config.flat().items() if key.startswith(tuple(sections))}
         return settings | {

@@ -10,6 +10,7 @@ from typing import Any
 from segre_dist import console
 from segre_dist.data.corpus import Corpus
 from segre_dist.decode.settings import Search
+from segre_dist.errors import memory_advice
 from segre_dist.metrics.evaluation import Prediction, evaluate
 from segre_dist.metrics.rouge import Rouge, has_words, mean_rouge
 from segre_dist.parallel.world import World
@@ -33,7 +34,7 @@ def summarize_corpus(
     """Each document is decoded by one rank, and every rank gets all summaries. After a signal some are missing."""
     share, own = world.share(indices), {}
     summaries = zip(share, summarizer.stream(map(corpus.document, share), search, revisions), strict=True)
-    with console.progress(label, len(share)) as advance:
+    with console.progress(label, len(share)) as advance, memory_advice("Lower decode.batch_size or decode.beams."):
         for index, summary in world.until_stopped(summaries):
             own[index] = summary
             advance()

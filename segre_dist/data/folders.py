@@ -1,0 +1,61 @@
+"""Which files of a folder hold a split."""
+
+import re
+from pathlib import Path
+
+from segre_dist.config import Split
+from segre_dist.data.readers.arrow import is_saved_dataset
+from segre_dist.data.readers.lines import File
+from segre_dist.data.readers.plain import TARGETS
+from segre_dist.errors import UserError
+
+DATA_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".story", ".txt", *TARGETS)
+
+_NOT_DATA = (".", "dataset_dict.json", "dataset_infos.json")
+_NAMES: dict[Split, set[str]] = {
+    "train": {"train", "training"},
+    "validation": {"validation", "valid", "val", "dev"},
+    "test": {"test"},
+}
+
+
+def _in_order(path: Path) -> list[str | int]:
+    """2.json stands before 10.json."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", path.name))]
+
+
+def _is_named(path: Path, split: Split) -> bool:
+    return bool(_NAMES[split] & set(re.split(r"[^a-z0-9]+", path.name.lower())))
+
+
+def _shards(files: list[Path], folder: Path) -> list[Path]:
+    """Several files are one split if only their numbers differ, or if each is one document."""
+    suffixes = {File.at(path).suffix for path in files}
+    kinds = {re.sub(r"[0-9]+", "", path.name): path.name for path in files}
+    if len(kinds) > 1 and suffixes not in ({".story"}, {".txt"}):
+        raise UserError(f"{folder} holds {', '.join(list(kinds.values())[:4])}. Name the file that you mean.")
+    return files
+
+
+def find_split(folder: Path, split: Split | None) -> list[Path] | Path:
+    """The files, or else the folder of a data set for `datasets` to open. With no `split`, all files are taken."""
+    if split and (folder / f"{split}.jsonl").is_file():
+        return [folder / f"{split}.jsonl"]
+    card = folder / "README.md"
+    if is_saved_dataset(folder) or (card.is_file() and re.match(rb"---.*\nconfigs:", card.read_bytes(), re.DOTALL)):
+        return folder
+    entries = sorted((path for path in folder.iterdir() if not path.name.startswith(_NOT_DATA)), key=_in_order)
+    files = [path for path in entries if File.at(path).suffix in DATA_SUFFIXES and path.is_file()]
+    # Beside data in another format, a .txt file is a note.
+    files = [path for path in files if File.at(path).suffix != ".txt"] or files
+    named = [path for path in entries if any(_is_named(path, one) for one in _NAMES) and path.suffix != ".story"]
+    if split is None and (files or not named):
+        return _shards(files, folder) or folder
+    if own := [path for path in files if split and path in named and _is_named(path, split)]:
+        return _shards(own, folder)
+    if inner := [path for path in named if split and path.name.lower() in _NAMES[split] and path.is_dir()]:
+        return find_split(inner[0], None)
+    if named:
+        problem = f"has no {split} split that can be read" if split else "has several splits, so name one"
+        raise UserError(f"{folder} {problem}. It holds {', '.join(path.name for path in named[:6])}.")
+    return find_split(folder, None)

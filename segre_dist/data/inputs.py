@@ -1,0 +1,51 @@
+"""The documents to summarize: from files, folders and pipes, and readable more than once."""
+
+import shutil
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, nullcontext
+from itertools import chain
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import NamedTuple
+
+from segre_dist.data.columns import Columns
+from segre_dist.data.readers.lines import File
+from segre_dist.data.sources import Source, open_files, open_source
+from segre_dist.errors import UserError
+
+STANDARD_INPUT = Path("-")
+
+
+class Input(NamedTuple):
+    id: str | int
+    document: str
+    reference: str | list[str] | None
+    draft: str | None
+
+
+class Inputs(ExitStack):
+    def __init__(self, paths: Sequence[Path], columns: Columns | None = None, by_line: bool = False) -> None:
+        """A pipe is copied to a temporary file, which lasts until this is closed."""
+        super().__init__()
+        self._columns, self._by_line, self.has_pipe = columns or Columns(), by_line, False
+        self._sources = [self._open(path) for path in paths]
+        self.name = ", ".join(source.name for source in self._sources)
+        self.paths = [path for source in self._sources for path in source.paths]
+
+    def _open(self, path: Path) -> Source:
+        if path != STANDARD_INPUT and (path.is_file() or path.is_dir() or not path.exists()):
+            return open_source(str(path), None, self._columns, by_line=self._by_line)
+        self.has_pipe, name = True, "standard input" if path == STANDARD_INPUT else str(path)
+        copy = self.enter_context(NamedTemporaryFile())  # noqa: SIM115
+        with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else path.open("rb") as pipe:
+            shutil.copyfileobj(pipe, copy)
+        copy.flush()
+        return open_files([File(Path(copy.name), name)], self._columns, self._by_line, name)
+
+    def __iter__(self) -> Iterator[Input]:
+        for position, row in enumerate(chain.from_iterable(source.rows() for source in self._sources)):
+            if not (document := self._columns.document(row)).strip():
+                raise UserError(f"{row.where}: the document is blank.")
+            id, draft = row.id(), row.text(("draft",)) if row.find(("draft",)) else None
+            yield Input(str(position) if id is None else id, document, self._columns.reference(row), draft)
