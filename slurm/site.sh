@@ -3,7 +3,8 @@
 #
 #   source slurm/site.sh
 #
-# To keep your copy elsewhere, export SEGRE_SITE with its path.
+# It may lie anywhere: this line tells jobs and sweeps where.
+export SEGRE_SITE="$(realpath "${BASH_SOURCE[0]:-$0}")"
 
 # export SBATCH_PARTITION=gpu
 # export SBATCH_ACCOUNT=my-project

@@ -149,7 +149,7 @@ def test_columns_can_be_named(tmp_path):
 
 
 def test_plain_text_is_one_document_or_one_on_each_line(tmp_path):
-    text = "The article, text, and more.\r\n\r\nA second\u2028paragraph.\r\n"
+    text = "The article, text, and more. \r\n\r\nA second\u2028paragraph.\r\n"
     first = save(tmp_path, {"notes/1.txt": "\ufeff" + text, "notes/b.txt": "b", "c.source": text})
     whole = "The article, text, and more.\n\nA second\u2028paragraph."
     assert [one[:2] for one in Inputs([first.parent])] == [(str(first), whole), (str(first.with_name("b.txt")), "b")]

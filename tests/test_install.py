@@ -21,6 +21,8 @@ def test_copies_build_on_each_other_and_are_never_overwritten(tmp_path):
     copied, kept = copy_out(tmp_path)
     assert files_in(tmp_path) == files_in(ROOT) and not kept and os.access(tmp_path / "slurm/train.sh", os.X_OK)
     assert load_config(str(tmp_path / "recipes/paper_xsum.yaml")) == load_config("paper_xsum")
+    site = command("bash", "-c", "source slurm/site.sh && printenv SEGRE_SITE", cwd=tmp_path).stdout
+    assert site == f"{tmp_path}/slurm/site.sh\n"
     with (tmp_path / "recipes/cnndm.yaml").open("a") as recipe:
         recipe.write("seed: 5\n")
     assert copy_out(tmp_path) == ([], copied)

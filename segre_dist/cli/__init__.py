@@ -1,5 +1,6 @@
 """The `segre` command: parse, call, print."""
 
+import io
 import os
 import sys
 
@@ -10,6 +11,8 @@ from segre_dist.errors import OutOfMemory, UserError
 
 def main() -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # whose locale may be ASCII, as on some compute nodes
+        sys.stdout.reconfigure(errors="backslashreplace")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
         os.environ.setdefault("HF_DATASETS_DISABLE_PROGRESS_BARS", "1")

@@ -65,6 +65,7 @@ def evaluate(
     ] = None,
 ) -> None:
     """Score predictions, with an interval for each number and a row for each revision."""
+    from segre_dist.data.readers.lines import File
     from segre_dist.metrics import catalogue, evaluation, outcome, scores, text_files
     from segre_dist.metrics.predictions import paired, read_predictions
 
@@ -81,11 +82,11 @@ def evaluate(
         try:
             rows = list(read_predictions(predictions, fields))
         except UserError as error:
-            if predictions.suffix.lower() in _JSON_SUFFIXES:
+            if File.at(predictions).suffix in _JSON_SUFFIXES:
                 raise
             raise UserError(f"{error} For plain text, give --references.") from None
     others = None
-    if baseline and baseline.suffix.lower() in _JSON_SUFFIXES:
+    if baseline and File.at(baseline).suffix in _JSON_SUFFIXES:
         others = paired(rows, list(read_predictions(baseline, fields - {"document"})))
     elif baseline:
         others = text_files.read_text_baseline(baseline, rows)

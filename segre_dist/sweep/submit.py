@@ -21,6 +21,7 @@ _SBATCH = 'source "$1" >&2 && exec sbatch ${!2} "${@:3}"'
 
 def submit_sweep(sweep: Sweep) -> None:
     write_sweep(sweep)
+    console.say(f"The cluster's settings are from {_site()}. For another such file, source it first.")
     groups: defaultdict[tuple[str | None, str | None], list[int]] = defaultdict(list)
     for index in missing_points(sweep):
         config = sweep.points[index].config
@@ -47,6 +48,10 @@ def submit_sweep(sweep: Sweep) -> None:
     console.show(f"Logs:   {sweep.folder / 'logs'}\nReport: {sweep.folder / 'report.html'}, when the last job has run")
 
 
+def _site() -> str:
+    return os.environ.get("SEGRE_SITE") or str(shipped("slurm") / "site.sh")
+
+
 def _after_ok(jobs: Sequence[str]) -> list[str]:
     # Otherwise a job whose dependency has failed would stay in the queue, and the report behind it.
     return [f"--dependency=afterok:{':'.join(jobs)}", "--kill-on-invalid-dep=yes"] if jobs else []
@@ -57,7 +62,7 @@ def _submit(sweep: Sweep, kind: str, options: Sequence[str], script: str, *argum
     logs.mkdir(exist_ok=True)
     log = str(logs).replace("%", "%%") + f"/{kind}-{'%A_%a' if kind in ('candidates', 'points') else '%j'}.out"
     options = ["--parsable", f"--job-name=segre-{kind}", f"--output={log}", *options]
-    site = os.environ.get("SEGRE_SITE") or shipped("slurm") / "site.sh"
+    site = _site()
     command = ["bash", "-c", _SBATCH, "bash", site, f"SEGRE_SBATCH_{kind.upper()}", *options]
     done = subprocess.run([*command, shipped("slurm") / script, *arguments], capture_output=True, text=True)
     if done.returncode:

@@ -20,7 +20,8 @@ def with_line_breaks(summary: str) -> str:
 
 
 def read_whole(file: File) -> Iterator[Row]:
-    yield Row({"id": file.name, "document": file.text().strip()}, f"{file.name}:1")
+    lines = file.text().strip().replace("\r", "\n").split("\n")
+    yield Row({"id": file.name, "document": "\n".join(map(str.rstrip, lines))}, f"{file.name}:1")
 
 
 def partner(file: File, suffix: str) -> File:
