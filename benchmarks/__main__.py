@@ -1,77 +1,66 @@
-"""python -m benchmarks ARTICLES.jsonl"""
+"""Times segre-dist beside its peers. Use an idle machine. See docs/performance.md."""
 
 import argparse
-from collections.abc import Iterator, Sequence
-from functools import partial
+import sys
+import tempfile
 from itertools import islice
 from pathlib import Path
 
 import torch
 import transformers
 
-from benchmarks import decoding, training
-from benchmarks.isolation import isolated
+from benchmarks import search_lines
+from benchmarks.line import HEADER
+from benchmarks.update_lines import updates
 from segre_dist import console
 from segre_dist.data.columns import DOCUMENT, SUMMARY
 from segre_dist.data.readers.jsonl import read_rows
 from segre_dist.model.precision import default_device
+from segre_kernels.linear import has_native_bfloat16, has_onednn
 
-_WORK = ["decode", "train", "brio"]
-Line = tuple[str, str, float, float, str]  # work, dtype, the peer's seconds, ours, a note
-
-
-def decoding_lines(options: argparse.Namespace, documents: Sequence[str]) -> Iterator[Line]:
-    for dtype in options.dtype:
-        for beams in options.beams:
-            task = (options.model, documents, dtype, beams)
-            ours = isolated(decoding.ours, *task)
-            peers = {size: isolated(decoding.stock, *task, size) for size in options.peer_batch}
-            best = min(peers.values())
-            same = sum(a == b for a, b in zip(ours.texts, best.texts, strict=True))
-            tried = ", ".join(f"{peer.seconds / len(documents):.1f} s at batch {size}" for size, peer in peers.items())
-            yield f"beam {beams}", dtype, best.seconds, ours.seconds, f"{same} texts equal; transformers took {tried}"
+_WORK = ["search", "candidates", "revision", "update", "brio", "start"]
 
 
-def training_lines(
-    options: argparse.Namespace, documents: Sequence[str], summaries: Sequence[str], name: str
-) -> Iterator[Line]:
-    requests = isolated(training.make_requests, options.model, documents, summaries, name)
-    for dtype in options.dtype:
-        sides = (partial(side, name=name) for side in (training.ours, training.stock))
-        ours, peer = (isolated(side, options.model, requests, dtype) for side in sides)
-        note = f"peak memory {ours.peak_memory_gb:.1f} GB against {peer.peak_memory_gb:.1f} GB"
-        yield "update" if name == "segre" else f"{name} update", dtype, peer.seconds, ours.seconds, note
+def _options() -> argparse.Namespace:
+    device = default_device()
+    dtypes = {"float32": True, "bfloat16": has_native_bfloat16(device), "int8": has_onednn(device)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("articles", type=Path, help="JSON Lines with a document and a summary in each row")
+    parser.add_argument("--model", default="facebook/bart-large-cnn")
+    parser.add_argument("--peer-python", default=sys.executable, help="one with ctranslate2 and transformers 4.56")
+    parser.add_argument("--peer", choices=["ctranslate2", "transformers"], default="ctranslate2", help="for search")
+    parser.add_argument("--peer-batch", nargs="+", type=int, default=[8], help="the fastest one counts")
+    parser.add_argument("--work", nargs="+", choices=_WORK, default=_WORK)
+    parser.add_argument("--dtype", nargs="+", choices=list(dtypes), default=[x for x in dtypes if dtypes[x]])
+    parser.add_argument("--beams", nargs="+", type=int, default=[4, 16])
+    parser.add_argument("--skip", type=int, default=0, help="rows to pass over first")
+    parser.add_argument("--documents", type=int, default=32, help="in the large search")
+    parser.add_argument("--rounds", type=int, default=2, help="documents that are each searched alone")
+    parser.add_argument("--few", type=int, default=4, help="documents for candidates and updates; revisions get twice")
+    return parser.parse_args()
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Times segre-dist beside stock transformers. Use an idle machine.")
-    parser.add_argument("articles", type=Path, help="JSON Lines with a document and a summary in each row")
-    parser.add_argument("--model", default="facebook/bart-large-cnn")
-    parser.add_argument("--documents", type=int, default=8)
-    parser.add_argument("--skip", type=int, default=0, help="rows to pass over first")
-    parser.add_argument("--work", nargs="+", choices=_WORK, default=_WORK)
-    parser.add_argument("--dtype", nargs="+", choices=["float32", "bfloat16"], default=["float32", "bfloat16"])
-    parser.add_argument("--beams", nargs="+", type=int, default=[4, 16])
-    parser.add_argument("--peer-batch", nargs="+", type=int, default=[1, 4], help="the fastest one counts")
-    options = parser.parse_args()
-
+    options, table = _options(), []
     rows = list(islice(read_rows(options.articles), options.skip, options.skip + options.documents))
     documents, summaries = ([row.text(field) for row in rows] for field in (DOCUMENT, SUMMARY))
     versions = f"torch {torch.__version__}, transformers {transformers.__version__}"
-    console.show(
-        f"{options.model}, {len(rows)} documents, {default_device()}, {torch.get_num_threads()} threads, {versions}"
-    )
-    table = []
+    console.show(f"{options.model}, {default_device()}, {torch.get_num_threads()} threads, {versions}")
+    few = (documents[: options.few], summaries[: options.few])
     lines = {
-        "decode": decoding_lines(options, documents),
-        "train": training_lines(options, documents, summaries, "segre"),
-        "brio": training_lines(options, documents, summaries, "brio"),
+        "search": search_lines.searches(options, documents),
+        "candidates": search_lines.candidates(options, documents),
+        "revision": search_lines.revisions(options, documents),
+        "update": updates(options, *few, "segre"),
+        "brio": updates(options, *few, "brio"),
+        "start": search_lines.starts(options),
     }
-    for work in options.work:
-        for name, dtype, peer, ours, note in lines[work]:
-            table.append([name, dtype, f"{peer / len(rows):.2f}", f"{ours / len(rows):.2f}", f"{peer / ours:.2f}x"])
-            console.show(f"{name}, {dtype}: {table[-1][-1]}; {note}")
-    console.show_table(["seconds a document", "dtype", "transformers", "segre-dist", "ratio"], table)
+    with tempfile.TemporaryDirectory() as scratch:
+        options.scratch = Path(scratch)
+        for line in (line for work in options.work for line in lines[work]):
+            table.append(line.cells())
+            console.show("; ".join(filter(None, [*table[-1], line.note])))
+    console.show_table(HEADER, table)
 
 
 if __name__ == "__main__":

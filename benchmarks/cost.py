@@ -1,10 +1,13 @@
 """What an update of the default objective costs, by formula. See docs/memory.md."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Iterable, Sequence
+from functools import cache
 
 from transformers import BartConfig
 
 from segre_dist.data.packing import Request
+from segre_dist.data.tokenizer import Text
 from segre_dist.model.segre import Encoders, SeGRe
 from segre_dist.model.weights import count_parameters
 
@@ -18,37 +21,58 @@ _ENGINES = {
     "zero3_offload": (0, 0, 8e8),
     "fsdp": (0, 16, 0),
 }
+# For each trained parameter, the bytes that a rank sends in each micro-batch, and once in an update.
+_TRAFFIC = {"zero1": (0, 12), "zero2": (8, 4), "zero3": (12, 0), "zero3_offload": (12, 0), "fsdp": (12, 0)}
 
 
-def operations(config: BartConfig, request: Request) -> int:
+def operations(config: BartConfig, request: Request, frozen: bool = False, stock: bool = False) -> int:
     """The floating-point operations of the matrix products that one document needs.
 
-    A backward pass counts as two forward ones. Padding, masked scores and whatever is computed again count nothing.
+    A backward pass counts as two forward ones. Masked scores and whatever is computed again count nothing. A `frozen`
+    first encoder runs once, and `stock` modules pad the texts and project the memory for each of them.
     """
     width, source, draft = config.d_model, len(request.source), 0 if request.draft is None else len(request.draft)
+
+    def padded(texts: Iterable[Text]) -> list[int]:
+        lengths = [len(text.tokens) for text in texts]
+        return [max(lengths)] * len(lengths) if stock else lengths
 
     def layer(lengths: Sequence[int], hidden: int, seen_share: float = 1.0) -> float:
         return sum(n * (8 * width**2 + 4 * width * hidden) + 4 * width * n * n * seen_share for n in lengths)
 
-    def across(queries: int, keys: int) -> int:
-        return queries * (4 * width**2 + 4 * width * keys)
+    def across(lengths: Sequence[int], keys: int, new_keys: int) -> int:
+        projected = keys * len(lengths) if stock else new_keys
+        return sum(lengths) * (4 * width**2 + 4 * width * keys) + 4 * width**2 * projected
 
-    def encoders(lengths: Sequence[int]) -> float:
-        hidden = config.encoder_ffn_dim
-        second = layer(lengths, hidden) + across(sum(lengths), source) + 4 * width**2 * source
-        return config.encoder_layers * (layer([source], hidden) + second)
+    def second(lengths: Sequence[int]) -> float:
+        return config.encoder_layers * (layer(lengths, config.encoder_ffn_dim) + across(lengths, source, source))
 
-    drafted, revised = ([len(text.tokens) for text in texts] for texts in (request.drafted, request.revised))
-    decoder_layer = layer(drafted + revised, config.decoder_ffn_dim, 0.5) + 4 * width**2 * (source + draft)
-    decoder_layer += across(sum(drafted), source) + across(sum(revised), source + draft)
-    decoder = config.decoder_layers * decoder_layer + 2 * width * config.vocab_size * sum(drafted + revised)
-    momentum = encoders([len(text) for text in {one.tokens.tobytes(): one.tokens for one in request.texts}.values()])
-    return round(3 * (encoders([draft]) + decoder) + momentum)
+    drafted, revised = padded(request.drafted), padded(request.revised)
+    decoder = layer(drafted + revised, config.decoder_ffn_dim, 0.5)
+    decoder += across(drafted, source, source) + across(revised, source + draft, draft)
+    distinct = {one.tokens.tobytes(): one for one in request.texts}.values()
+    momentum = second(padded(max(request.drafted, request.revised, key=len) if stock else distinct))
+    first = config.encoder_layers * layer([source], config.encoder_ffn_dim)
+    logits = 2 * width * config.vocab_size * sum(drafted + revised)
+    whole = 3 * (first + second([draft]) + config.decoder_layers * decoder + logits) + first + momentum
+    return round(whole - frozen * (3 * first + logits + config.encoder_layers * 4 * width**2 * source))
+
+
+@cache
+def _parameters(settings: str) -> tuple[int, int]:
+    config = BartConfig.from_dict(json.loads(settings))
+    return count_parameters(SeGRe, config, True), count_parameters(Encoders, config, True)
+
+
+def traffic(config: BartConfig, engine: str, micro_batches: int) -> int:
+    """The bytes that a rank sends in an update, in a ring of many. Split weights are also gathered for the momentum."""
+    (trained, momentum), (each, once) = _parameters(config.to_json_string()), _TRAFFIC[engine]
+    return trained * (each * micro_batches + once) + (0 if once else 4 * momentum)
 
 
 def state_gb(config: BartConfig, engine: str = "single", ranks: int = 1) -> float:
     """A GPU's peak in a 16-bit type, less the activations."""
-    trained, momentum = (count_parameters(kind, config, True) for kind in (SeGRe, Encoders))
+    trained, momentum = _parameters(config.to_json_string())
     whole, shared, buffers = _ENGINES[engine]
     # On every rank: the fp32 momentum encoders, and both models' weights as autocast has rounded them.
     always = 4 * momentum + 2 * (trained + momentum)

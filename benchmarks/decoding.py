@@ -1,46 +1,102 @@
-"""Beam search from text to text, without loading the model."""
+"""Our searches, each timed after loading and a warm-up."""
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import torch
-from transformers import AutoTokenizer, BartForConditionalGeneration
 
+from benchmarks.floors import Rates, search_floor
+from benchmarks.peer_search import Decoded, Generate, timed
 from segre_dist import Summarizer
-from segre_dist.model.precision import default_device
-
-_WARM_UP_LENGTH = 8
-
-
-class Decoded(NamedTuple):
-    seconds: float
-    texts: list[str]
-
-
-def ours(model: str, documents: Sequence[str], dtype: str, beams: int) -> Decoded:
-    summarizer = Summarizer.from_pretrained(model, dtype)
-    summarizer.summarize(documents[:1], beams=beams, revisions=0, min_length=0, max_length=_WARM_UP_LENGTH)
-    started = time.perf_counter()
-    texts = [summary.text for summary in summarizer.summarize(documents, beams=beams, revisions=0)]
-    return Decoded(time.perf_counter() - started, texts)
+from segre_dist.config import CandidatesConfig, DecodeOptions
+from segre_dist.data.tokenizer import Tokens
+from segre_dist.decode.frozen import FrozenModel
+from segre_dist.decode.revise import EncodedBatch, draft_candidates
+from segre_dist.decode.settings import Search
+from segre_dist.model.precision import default_device, resolve_dtype
+from segre_dist.model.pretrained import Pretrained
+from segre_kernels.packed_weights import fits_float16
 
 
-@torch.inference_mode()
-def stock(model: str, documents: Sequence[str], dtype: str, beams: int, batch_size: int) -> Decoded:
-    """With SDPA, and with documents of similar length batched together to save padding."""
-    device, tokenizer = default_device(), AutoTokenizer.from_pretrained(model)
-    bart = BartForConditionalGeneration.from_pretrained(model, dtype=dtype, attn_implementation="sdpa").to(device)
-    limit = bart.config.max_position_embeddings
+def save_as_if_trained(model: str, folder: Path) -> None:
+    """With a second encoder, and with every weight moved by a millionth, so that it needs all of fp32."""
+    pretrained = Pretrained.open(model).with_extras(revises=True)
+    weights = {name: weight * (1 + 1e-6) for name, weight in pretrained.load_weights().items()}
+    folder.mkdir()
+    pretrained.save(folder, weights, Search.of(pretrained, DecodeOptions()).generation_config())
 
-    def generate(batch: Sequence[str], **options: int) -> list[str]:
-        inputs = tokenizer(list(batch), padding=True, truncation=True, max_length=limit, return_tensors="pt").to(device)
-        return tokenizer.batch_decode(bart.generate(**inputs, num_beams=beams, **options), skip_special_tokens=True)
 
-    generate(documents[:1], min_length=0, max_length=_WARM_UP_LENGTH)
-    texts: dict[str, str] = {}
-    started, ordered = time.perf_counter(), sorted(documents, key=len)
-    for start in range(0, len(ordered), batch_size):
-        batch = ordered[start : start + batch_size]
-        texts.update(zip(batch, generate(batch), strict=True))
-    return Decoded(time.perf_counter() - started, [texts[document] for document in documents])
+def _sources(pretrained: Pretrained, documents: Sequence[str]) -> list[Tokens]:
+    return [text.tokens for text in pretrained.tokenizer.encode(documents, pretrained.extras.max_source_length)]
+
+
+def ours(
+    model: str, documents: Sequence[str], dtype: str, beams: int, rates: Rates, diverse: bool = False
+) -> tuple[Decoded, float]:
+    """From text to text, and the floor of its time."""
+    pretrained, rows = Pretrained.open(model).with_extras(revises=False), []
+    frozen = FrozenModel.load(pretrained, dtype, default_device())
+    frozen.model.decoder.register_forward_pre_hook(lambda _, inputs: rows.append(len(inputs[0])))
+
+    def plain(texts: Sequence[str], min_length: int | None = None, max_length: int | None = None) -> list[str]:
+        rows.clear()
+        found = Summarizer(frozen).summarize(
+            texts, beams=beams, revisions=0, min_length=min_length, max_length=max_length
+        )
+        return [summary.text for summary in found]
+
+    def candidates(texts: Sequence[str], **lengths: int) -> list[str]:
+        rows.clear()
+        search = Search.of(pretrained, DecodeOptions.model_validate(lengths)).for_candidates(
+            CandidatesConfig(count=beams)
+        )
+        pools = draft_candidates(frozen, _sources(pretrained, texts), search)
+        spelt = [[pretrained.tokenizer.decode(one.text.tokens) for one in pool] for pool in pools]
+        return [pool[0] for pool in spelt]
+
+    generate: Generate = candidates if diverse else plain
+    decoded, table = timed(generate, documents), frozen.model.shared
+    weight_size = resolve_dtype(dtype, frozen.device).itemsize
+    sizes = (2 if weight_size == 4 and table.is_cpu and fits_float16(table) else weight_size, table.element_size())
+    lengths = list(map(len, _sources(pretrained, documents)))
+    return decoded, search_floor(pretrained.config, lengths, rows, beams, sizes, rates)
+
+
+class Revised(NamedTuple):
+    documents: int
+    draft_seconds: float  # without the first encoder
+    revision_seconds: float
+
+
+def revisions(model: str, documents: Sequence[str], dtype: str) -> tuple[Revised, Revised]:
+    """Of those documents whose revision changes the text: one at a time, and as one batch."""
+    pretrained = Pretrained.open(model)
+    frozen, search = FrozenModel.load(pretrained, dtype, default_device()), Search.of(pretrained, DecodeOptions())
+    marks: list[float] = []
+
+    def mark(*_: object) -> None:
+        if frozen.device.type == "cuda":
+            torch.cuda.synchronize()
+        marks.append(time.perf_counter())
+
+    frozen.model.encoder.register_forward_hook(mark)
+
+    def run(sources: Sequence[Tokens], search: Search) -> tuple[bool, float, float]:
+        batch, everyone = EncodedBatch(frozen, sources, search), range(len(sources))
+        drafts = [found[0].text.tokens for found in batch.search(everyone)]
+        mark()
+        revised = batch.revise(everyone, drafts)[0][0].text.tokens
+        mark()
+        return not np.array_equal(revised, drafts[0]), marks[-2] - marks[-3], marks[-1] - marks[-2]
+
+    sources = _sources(pretrained, documents)
+    run([sources[0][:32]], replace(search, min_length=0, max_length=8))
+    changed = [(source, found[1:]) for source in sources if (found := run([source], search))[0]]
+    if not changed:
+        raise ValueError("No revision changed its draft. Take more documents.")
+    alone = Revised(len(changed), *np.sum([times for _, times in changed], 0))
+    return alone, Revised(len(changed), *run([source for source, _ in changed], search)[1:])

@@ -1,4 +1,4 @@
-"""Each engine's memory beside its formula: torchrun --standalone --nproc-per-node 2 -m benchmarks.memory
+"""Each engine's memory and traffic beside their formulas: torchrun --standalone --nproc-per-node 2 -m benchmarks.memory
 
 The documents are a few tokens long, so what is measured is all that does not depend on the batch.
 """
@@ -6,11 +6,17 @@ The documents are a few tokens long, so what is measured is all that does not de
 import argparse
 import ctypes
 import gc
+import re
 import threading
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from benchmarks import cost
 from segre_dist import console
@@ -26,6 +32,9 @@ from segre_dist.parallel.join import join_world
 from segre_dist.parallel.select import choose_engine
 from segre_dist.parallel.world import World
 from segre_dist.train.update import Updater
+
+_MICRO_BATCHES = 2
+_COLLECTIVE = re.compile("(all_?reduce)|gather|reduce|broadcast")
 
 
 class _Heap(ctypes.Structure):
@@ -59,7 +68,22 @@ def _peak(work: Callable[[], object], device: torch.device) -> int:
     return max(samples)
 
 
-def measure_gb(pretrained: Pretrained, name: str, world: World) -> float:
+class _Traffic(TorchDispatchMode):
+    """Counts what a rank would send in a ring of many: each collective's whole tensor, and an all-reduce's twice."""
+
+    sent = 0
+
+    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if operator.namespace in ("c10d", "_c10d_functional") and (kind := _COLLECTIVE.search(operator.name())):
+            result = operator(*args, **(kwargs or {}))
+            whole = max(sum(x.nbytes for x in tree_leaves(side) if isinstance(x, Tensor)) for side in (*args, result))
+            self.sent += whole * (2 if kind[1] else 1)
+            return result
+        return operator(*args, **(kwargs or {}))
+
+
+def measure_gb(pretrained: Pretrained, name: str, world: World) -> tuple[float, float]:
+    """The peak and the traffic of an update."""
     config = Config(data=DataConfig(train=""), engine=name).changed(train={"precision": "bfloat16"})
     make_engine, dtype = choose_engine(config, world), resolve_dtype(config.train.precision, world.device)
     gc.collect()
@@ -68,12 +92,17 @@ def measure_gb(pretrained: Pretrained, name: str, world: World) -> float:
     engine = make_engine(model, config.train, dtype, world)
     objective = build_objective(config.objective, pretrained, engine.read, world.device)
     text = Text(np.array([0, 9, 2], np.int32))
-    requests = [objective.request(Example(text.tokens, text, [text]), np.random.default_rng(0))] * 2 * world.size
+    requests = (
+        [objective.request(Example(text.tokens, text, [text]), np.random.default_rng(0))] * _MICRO_BATCHES * world.size
+    )
     updater = Updater(engine, objective, pretrained, micro_batch_tokens=1, seed=0)
     updater.rehearse(requests)
-    peak = _peak(lambda: updater.update(1, [""] * len(requests), requests, 1e-6), world.device)
+    update = partial(updater.update, 1, [""] * len(requests), requests, 1e-6)
+    peak = _peak(update, world.device)
+    with _Traffic() as traffic:
+        update()
     engine.close()
-    return max(world.gather(peak - before)) / 1e9
+    return max(world.gather(peak - before)) / 1e9, traffic.sent / 1e9
 
 
 def main() -> None:
@@ -85,8 +114,11 @@ def main() -> None:
     with join_world(options.engines[0]) as world:
         for name in options.engines:
             formula = cost.state_gb(pretrained.config, name, world.size)
-            measured = measure_gb(pretrained, name, world)
+            measured, sent = measure_gb(pretrained, name, world)
             console.show(f"{name} on {world.size}: {measured:.2f} GB measured, {formula:.2f} GB by the formula")
+            if world.size > 1:
+                formula = cost.traffic(pretrained.config, name, _MICRO_BATCHES) / 1e9
+                console.show(f"{name}, traffic: {sent:.2f} GB measured, {formula:.2f} GB by the formula")
 
 
 if __name__ == "__main__":

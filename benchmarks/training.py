@@ -3,14 +3,17 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.autograd.graph import saved_tensors_hooks
 
 from benchmarks.stock_brio import StockBrio
 from benchmarks.stock_segre import StockSegre
 from benchmarks.stock_trainer import StockTrainer
-from segre_dist.config import CandidatesConfig, DecodeOptions, ObjectiveConfig, TrainConfig
+from segre_dist.config import CandidatesConfig, DecodeOptions, Freeze, ObjectiveConfig, TrainConfig
 from segre_dist.data.packing import Request
 from segre_dist.decode.frozen import FrozenModel
 from segre_dist.decode.revise import draft_candidates
@@ -27,7 +30,7 @@ from segre_dist.parallel.world import World
 from segre_dist.train.memory import peak_memory_gb
 from segre_dist.train.update import Updater
 
-_RATE = 1e-6
+_RATE, _WARM_UP_TOKENS = 1e-6, 16
 _PEERS: dict[str, Callable[..., StockTrainer]] = {"segre": StockSegre, "brio": StockBrio}
 
 
@@ -36,6 +39,8 @@ class Updated(NamedTuple):
     peak_memory_gb: float
     loss: float
     grad_norm: float
+    activations_gb: float  # what autograd kept, summed over the micro-batches
+    negligible: float = 0.0
 
 
 def make_requests(model: str, documents: Sequence[str], summaries: Sequence[str], name: str = "segre") -> list[Request]:
@@ -59,20 +64,41 @@ def _opened(model: str, name: str) -> Pretrained:
     return Pretrained.open(model).with_extras(revises=OBJECTIVES[name].revises)
 
 
-def updater(model: str, dtype: str, dropout: float | None = None, name: str = "segre") -> Updater:
+def updater(
+    model: str, dtype: str, dropout: float | None = None, name: str = "segre", freeze: Freeze = "nothing"
+) -> Updater:
     pretrained, device, config = _opened(model, name), default_device(), TrainConfig()
     shape, revises = pretrained.training_config(dropout), pretrained.extras.revises
     network = build(SeGRe, shape, revises, pretrained.load_weights().pop, device)
+    network.freeze(freeze)
     engine = SingleEngine(network, config, resolve_dtype(dtype, device), World(device))
     objective = build_objective(ObjectiveConfig(name=name), pretrained, engine.read, device)
     return Updater(engine, objective, pretrained, config.micro_batch_tokens, seed=0)
 
 
 def ours(
-    model: str, requests: Sequence[Request], dtype: str, dropout: float | None = None, name: str = "segre"
+    model: str,
+    requests: Sequence[Request],
+    dtype: str,
+    dropout: float | None = None,
+    name: str = "segre",
+    freeze: Freeze = "nothing",
 ) -> Updated:
-    update = updater(model, dtype, dropout, name).update
-    return _timed(lambda batch, rate: update(1, [""] * len(batch), batch, rate), requests)
+    update, gradients = updater(model, dtype, dropout, name, freeze).update, []
+
+    def watch(module: nn.Module, inputs: object, scores: Any) -> None:
+        if isinstance(module, SeGRe):
+            scores.logp_N.register_hook(lambda gradient_N: gradients.append(gradient_N.abs()))
+
+    def step(batch: Sequence[Request], rate: float) -> dict[str, float]:
+        gradients.clear()
+        return update(1, [""] * len(batch), batch, rate)
+
+    with nn.modules.module.register_module_forward_hook(watch):
+        updated = _timed(step, requests)
+    # The share of tokens whose backward pass could be left out at the price of 1% of the gradient at their scores.
+    running_N = torch.cat(gradients).sort().values.cumsum(0)
+    return updated._replace(negligible=float((running_N <= 0.01 * running_N[-1]).float().mean()))
 
 
 def stock(
@@ -88,9 +114,29 @@ def stock(
     return _timed(lambda batch, rate: peer.update(batch, rate, at_a_time), requests)
 
 
+class _Kept(saved_tensors_hooks):
+    """Counts the bytes that autograd keeps beside the weights."""
+
+    def __init__(self) -> None:
+        super().__init__(self._pack, self._unpack)
+        self.bytes = 0
+        self._storages: dict[int, int] = {}
+
+    def _pack(self, x: Tensor) -> Tensor:
+        if not isinstance(x if x._base is None else x._base, nn.Parameter):
+            self._storages[x.untyped_storage().data_ptr()] = x.untyped_storage().nbytes()
+        return x.detach()
+
+    def _unpack(self, x: Tensor) -> Tensor:
+        self.bytes += sum(self._storages.values())
+        self._storages.clear()
+        return x
+
+
 def _timed(update: Callable[[Sequence[Request], float], dict[str, float]], requests: Sequence[Request]) -> Updated:
-    update(requests[:1], 0.0)
-    started = time.perf_counter()
-    result = update(requests, _RATE)
+    update([replace(requests[0], source=requests[0].source[:_WARM_UP_TOKENS])], 0.0)
+    kept, started = _Kept(), time.perf_counter()
+    with kept:
+        result = update(requests, _RATE)
     seconds = time.perf_counter() - started
-    return Updated(seconds, peak_memory_gb(default_device()), result["loss"], result["grad_norm"])
+    return Updated(seconds, peak_memory_gb(default_device()), result["loss"], result["grad_norm"], kept.bytes / 1e9)

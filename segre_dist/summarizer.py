@@ -72,8 +72,8 @@ class Summarizer:
     ) -> Self:
         """Loads a trained model or any BART or PEGASUS checkpoint, from a folder or the hub.
 
-        `dtype` is "float32", "bfloat16", or "auto" for bfloat16 where the hardware has it. `truncation` keeps a long
-        document's "head" or its "head_tail", and defaults to the model's.
+        `dtype` is "float32", "bfloat16", "int8" on a CPU, or "auto" for bfloat16 where the hardware has it.
+        `truncation` keeps a long document's "head" or its "head_tail", and defaults to the model's.
         """
         return cls.load(Pretrained.open(name).with_truncation(truncation), dtype, device)
 

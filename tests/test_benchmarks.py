@@ -2,17 +2,22 @@
 
 import json
 import sys
+from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
 import pytest
+import torch
 from torch.autograd.graph import saved_tensors_hooks
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 from transformers import BartConfig
 
-from benchmarks import cost, training
+from benchmarks import cost, decoding, peer_search, scale, training
+from benchmarks.floors import Rates, search_floor
 from benchmarks.gpu_check.plan import Row
+from benchmarks.scaling import efficiency
+from benchmarks.stock_segre import StockSegre
 from conftest import CPU, ROOT, command
 from segre_dist.data.packing import Request, ScoreBatch
 from segre_dist.data.tokenizer import Text
@@ -44,36 +49,64 @@ def test_the_stock_brio_is_the_same_objective(bart):
         assert (ours.loss, ours.grad_norm) == pytest.approx((stock.loss, stock.grad_norm), rel=1e-4)
 
 
+@pytest.mark.slow
 def test_the_command_compares_equal_texts(bart, data):
-    options = [
-        "--model",
-        bart,
-        "--documents",
-        3,
-        "--work",
-        "decode",
-        "--dtype",
-        "float32",
-        "--beams",
-        4,
-        "--peer-batch",
-        2,
-    ]
-    assert (
-        "3 texts equal" in command(sys.executable, "-m", "benchmarks", data / "test.jsonl", *options, cwd=ROOT).stdout
+    options = (
+        "--peer transformers --work search revision update start --dtype float32 --beams 4 --documents 3 --rounds 1"
     )
+    call = [sys.executable, "-m", "benchmarks", data / "test.jsonl", "--model", bart, *options.split()]
+    printed = command(*call, cwd=ROOT, timeout=1200).stdout
+    for line in ("3 of 3 texts equal", "trained weights", "the command", "a revision", "frozen encoder", "train.steps"):
+        assert line in printed
 
 
-def test_the_count_of_operations_equals_torchs(bart, requests):
-    updater = training.updater(str(bart), "bfloat16")
-    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
-        updater.update(1, [""] * len(requests), requests, 0.0)
+def test_both_sides_of_a_search_write_the_same(bart):
+    documents = [row["document"] for row in random_rows(3)]
+    decoded, floor = decoding.ours(str(bart), documents, "float32", 4, Rates(1e9, 1e9))
+    assert decoded.texts == peer_search.stock(str(bart), documents, "float32", 4, batch_size=2).texts
+    assert decoding.ours(str(bart), documents, "float32", 4, Rates(2e9, 2e9))[1] == pytest.approx(floor / 2)
+
+
+def test_a_steps_floor_is_its_operations_or_its_bytes():
+    config = BartConfig(vocab_size=10, d_model=2, encoder_layers=0, decoder_layers=1, decoder_ffn_dim=3)
+    weights, keys, projection = 6 * 4 + 2 * 2 * 3 + 2 * 10, 2 * 2 * 5, 5 * 4 * 4
+    assert search_floor(config, [5], [4], 4, (2, 4), Rates(1, 1e9)) == projection + 2 * 4 * (weights + keys)
+    assert search_floor(config, [5], [4], 4, (2, 4), Rates(1e12, 1)) == pytest.approx(2 * weights + 4 * keys)
+
+
+@pytest.mark.parametrize("kind", ["plain", "frozen", "stock"])
+def test_the_count_of_operations_equals_torchs(bart, requests, kind):
+    updater = training.updater(str(bart), "bfloat16", freeze="encoder" if kind == "frozen" else "nothing")
     config, lengths = updater.pretrained.config, [len(text.tokens) for one in requests for text in one.texts]
-    logits_again = 2 * config.d_model * config.vocab_size * sum(lengths)
+    update, logits_again = partial(updater.update, 1, [""] * len(requests)), 2 * config.d_model * config.vocab_size
+    if kind == "stock":
+        update, logits_again = StockSegre(updater.pretrained, None, CPU, torch.float32).update, 0
+        paths = [texts for one in requests for texts in (one.drafted, one.revised)]
+        lengths = [max(len(text.tokens) for text in texts) for texts in paths for _ in texts]
+    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+        update(requests, 0.0)
     masked_half = 3 * config.decoder_layers * 2 * config.d_model * sum(length**2 for length in lengths)
-    assert sum(cost.operations(config, one) for one in requests) + logits_again + masked_half == pytest.approx(
-        counter.get_total_flops(), rel=1e-3
+    needed = sum(cost.operations(config, one, kind == "frozen", kind == "stock") for one in requests)
+    # With frozen embeddings, the first layers also skip their input's gradient.
+    tolerance = 0.01 if kind == "frozen" else 1e-3
+    assert needed + logits_again * sum(lengths) + masked_half == pytest.approx(counter.get_total_flops(), rel=tolerance)
+
+
+def test_efficiency_falls_with_uneven_documents_and_slow_links():
+    config, (short, long) = (
+        BartConfig(),
+        (Request(np.zeros(n), [text], text.tokens, [text]) for n in (9, 900) for text in [Text(np.zeros(9))]),
     )
+    assert efficiency(config, [long] * 8, "zero2", 8, 1e14, np.inf) == pytest.approx(1)
+    assert efficiency(config, [long, *[short] * 7], "zero2", 8, 1e14, np.inf) < 0.2
+    slow = [efficiency(config, [long] * 64, engine, 8, 1e14, 1e10) for engine in ("zero1", "zero2", "fsdp")]
+    assert 1 > slow[0] > slow[1] > slow[2]
+
+
+@pytest.mark.slow
+def test_every_stage_of_the_scale_benchmark_runs():
+    found = scale.stages([word for row in random_rows(50) for word in row["document"].split()], 40)
+    assert len(found) == 6 and all(seconds > 0 and memory > 0 for seconds, memory in found.values())
 
 
 def test_the_formula_for_memory_is_near_what_autograd_keeps(tmp_path):

@@ -20,10 +20,11 @@ from segre_kernels.attention import (
     torch_flash_attention,
 )
 from segre_kernels.backend import references, why_not_triton
-from segre_kernels.linear import linear, prepack, product
+from segre_kernels.linear import has_onednn, linear
 from segre_kernels.logprobs import token_logprobs, token_logprobs_reference
 from segre_kernels.norm import add_norm_compiled
 from segre_kernels.overlap import Texts, edit_distance, overlap
+from segre_kernels.packed_weights import packed, quantized
 
 
 def leaves(*shapes):
@@ -51,10 +52,43 @@ def test_linear(rows, inputs, outputs):
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 1e-2)])
 @pytest.mark.parametrize("rows", [1, 5, 300])
-def test_prepacked_weights(dtype, tolerance, rows):
-    x, weight, bias = (x.detach().to(dtype) for x in leaves((rows, 67), (131, 67), (131,)))
+@pytest.mark.parametrize("inputs", [7, 167])
+def test_packed_weights(dtype, tolerance, rows, inputs):
+    x, weight, bias = (x.detach().to(dtype) for x in leaves((rows, inputs), (131, inputs), (131,)))
     wanted = F.linear(x.double(), weight.double(), bias.double())
-    assert (product(x, prepack(weight), bias) - wanted).norm() < tolerance * wanted.norm()
+    assert (packed(weight, bias)(x) - wanted).norm() < tolerance * wanted.norm()
+
+
+@pytest.mark.parametrize("scale", [1e-6, 1.0, 1e4])
+def test_packing_rounds_no_weight_whether_or_not_all_fit_float16(scale):
+    weight = (scale * leaves((600, 67))[0].detach()).half().float()
+    for nudge in (0.0, 1e-5 * scale):
+        weight[-1, -1] += nudge
+        assert torch.equal(packed(weight.clone(), torch.zeros(600))(torch.eye(67)), weight.T)
+
+
+needs_onednn = pytest.mark.skipif(not has_onednn(CPU), reason="int8 needs an x86 CPU with AVX2")
+
+
+@needs_onednn
+@given(st.integers(1, 40), st.integers(1, 70), st.integers(1, 70))
+def test_int8_is_exact_on_whole_numbers_and_never_overflows(rows, inputs, outputs):
+    torch.manual_seed(0)
+    x, weight = torch.randint(-127, 128, (rows, inputs)).float(), torch.randint(-64, 65, (outputs, inputs)).float()
+    x[:, 0], weight[:, 0], x[0], weight[0], bias = -127, 64, 127, 64, torch.randn(outputs)
+    assert_close(quantized(weight, bias)(x), F.linear(x, weight, bias), atol=0.5, rtol=0)
+
+
+@needs_onednn
+def test_int8_rows_are_independent_and_large_inputs_can_be_balanced():
+    x, weight, bias = (x.detach() for x in leaves((9, 64), (33, 64), (33,)))
+    typical = torch.ones(64)
+    typical[5], x[1], x[2], weight[3] = 100, 0, 1e4 * x[2], 0
+    x, weight = x * typical, weight / typical
+    wanted, found = F.linear(x, weight, bias), quantized(weight, bias, typical)(x)
+    assert ((found - wanted).norm(dim=1) < 0.03 * wanted.norm(dim=1)).all()
+    assert (quantized(weight, bias)(x) - wanted).norm() > 5 * (found - wanted).norm()
+    assert_close(quantized(weight, bias, typical)(x[4:5]), found[4:5])
 
 
 @given(st.integers(1, 20), st.integers(2, 90), st.integers(1, 100))

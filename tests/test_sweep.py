@@ -131,6 +131,6 @@ def test_the_command_lists_runs_and_repeats_only_what_failed(sweep, data, tmp_pa
     assert "1 of 2 points have no result" in command(*call, cwd=tmp_path, fails=True).stderr
     assert [row["status"] for row in table(grid.folder)] == ["finished", "failed", "finished"]
     assert "no file or folder late.jsonl" in (grid.folder / "report.html").read_text()
-    (tmp_path / "late.jsonl").write_bytes((data / "test.jsonl").read_bytes())
+    (tmp_path / "late.jsonl").write_bytes((data / "validation.jsonl").read_bytes())
     assert command(*call, cwd=tmp_path).stderr.count("Point ") == 1
     assert [row["status"] for row in table(grid.folder)] == ["finished"] * 3

@@ -1,5 +1,4 @@
-"""Matrix products. On an x86 CPU they go through oneDNN, which beats `F.linear` by up to 2x in fp32 on large
-inputs, and by more on the few rows of a decoding step once the weights are stored in its own layout."""
+"""Matrix products. On an x86 CPU those in fp32 go through oneDNN, which beats `F.linear` by up to 2x."""
 
 from typing import Any
 
@@ -8,7 +7,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 _ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-_ROWS_HINT = 16  # oneDNN picks a weight layout for a number of rows; this one also serves thousands well
+
+
+def has_onednn(device: torch.device) -> bool:
+    return _ONEDNN and device.type == "cpu"
 
 
 def has_native_bfloat16(device: torch.device) -> bool:
@@ -24,20 +26,12 @@ def compute_dtype(x: Tensor) -> torch.dtype:
 
 
 def _is_onednn_float32(x: Tensor) -> bool:
-    return _ONEDNN and x.device.type == "cpu" and compute_dtype(x) == torch.float32
-
-
-def prepack(weight_OI: Tensor) -> Tensor:
-    """The weight in the layout that `product` reads fastest. The result may be opaque: only `product` takes it."""
-    native = weight_OI.dtype == torch.bfloat16 and has_native_bfloat16(weight_OI.device)
-    if weight_OI.device.type == "cpu" and (native or _is_onednn_float32(weight_OI)):
-        return torch.ops.mkldnn._reorder_linear_weight(weight_OI, _ROWS_HINT)
-    return weight_OI
+    return has_onednn(x.device) and compute_dtype(x) == torch.float32
 
 
 def product(x_NI: Tensor, weight_OI: Tensor, bias_O: Tensor | None = None) -> Tensor:
     """x @ weight.T + bias, for use outside autograd."""
-    if weight_OI.is_mkldnn or _is_onednn_float32(x_NI):
+    if _is_onednn_float32(x_NI):
         return torch.ops.mkldnn._linear_pointwise(x_NI, weight_OI, bias_O, "none", [], "")
     return F.linear(x_NI, weight_OI, bias_O)
 

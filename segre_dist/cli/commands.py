@@ -33,6 +33,9 @@ def _run_until(goal: "Goal", recipe: str, overrides: list[str] | None, part: tup
     from segre_dist.recipe import load_config
 
     config = load_config(recipe, overrides or ())
+    from segre_dist.pipeline.locations import check_locations
+
+    check_locations(config)
     from segre_dist.pipeline.run import Part, run
 
     run(config, goal, Part(*part) if part else None)

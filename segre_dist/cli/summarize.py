@@ -26,7 +26,8 @@ def summarize(
     beams: Annotated[int | None, typer.Option(help="Beam width.")] = None,
     revisions: Annotated[int | None, typer.Option(help="Most revisions of each draft.")] = None,
     dtype: Annotated[
-        Literal["auto", "float32", "bfloat16"], typer.Option(help="auto is bfloat16 where the hardware has it.")
+        Literal["auto", "float32", "bfloat16", "int8"],
+        typer.Option(help="auto is bfloat16 where the hardware has it. int8 is for CPUs."),
     ] = "auto",
     min_length: Annotated[int | None, typer.Option(help="Fewest tokens in a summary.")] = None,
     max_length: Annotated[int | None, typer.Option(help="Most tokens in a summary.")] = None,

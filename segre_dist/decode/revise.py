@@ -27,6 +27,7 @@ T = TypeVar("T")
 _BATCH_LIMITS = {"cpu": (32, 256), "cuda": (32, 512)}
 # The most beams times max_length, for which a `GraphStepper` reserves its cache: 4 GB for BART-large in bf16.
 _CACHED_TOKENS = 512 * 160
+_CACHED_STATES = 1 << 20  # the most tokens times width that a CPU encodes at once
 
 
 def draft_candidates(frozen: FrozenModel, sources: Iterable[Tokens], search: Search) -> Iterator[list[Hypothesis]]:
@@ -61,8 +62,10 @@ class EncodedBatch:
     @torch.inference_mode()
     def __init__(self, frozen: FrozenModel, sources: Sequence[Tokens], search: Search) -> None:
         self._frozen, self._search, self._tokens = frozen, search, sources
-        # One document fills a CPU, and its activations stay in the cache. A GPU wants them all at once.
-        parts = [[source] for source in sources] if frozen.device.type == "cpu" else [sources]
+        # A CPU is fastest while the activations stay in its cache. A GPU wants them all at once.
+        cached = max(1, _CACHED_STATES // (frozen.pretrained.config.d_model * max(map(len, sources))))
+        size = cached if frozen.device.type == "cpu" else len(sources)
+        parts = [sources[start : start + size] for start in range(0, len(sources), size)]
         packs = [Packed.of(part, frozen.device) for part in parts]
         self._sources = [states for pack in packs for states in frozen.model.encode(pack).split(pack.lengths)]
         self._new_memory = PackedMemory if uses_triton(frozen.device) else MemoryCache

@@ -73,6 +73,7 @@ class Attention(nn.Module):
         self.q_proj, self.k_proj, self.v_proj, self.out_proj = (
             Linear(config.d_model, config.d_model) for _ in range(4)
         )
+        self.qkv_proj: nn.Module | None = None  # a decoding copy's self-attention has it in place of the three
 
     def keys_and_values(self, memory_MD: Tensor) -> list[Tensor]:
         return [project(memory_MD).unflatten(1, (self.heads, -1)) for project in (self.k_proj, self.v_proj)]
@@ -80,8 +81,12 @@ class Attention(nn.Module):
     def forward(self, x_ND: Tensor, memory_MD: Tensor | None, attend: Attend) -> Tensor:
         # Autocast would cast an input again for each projection, and keep every copy for the backward pass.
         cast_ND = x_ND.to(compute_dtype(x_ND))
-        kv = [] if memory_MD is None else self.keys_and_values(cast_ND if memory_MD is x_ND else memory_MD.to(cast_ND))
-        q_NHE = self.q_proj(cast_ND).unflatten(1, (self.heads, -1))
+        if self.qkv_proj is not None:
+            q_NHE, *kv = self.qkv_proj(cast_ND).unflatten(1, (3, self.heads, -1)).unbind(1)
+        else:
+            keys_MD = cast_ND if memory_MD is x_ND else None if memory_MD is None else memory_MD.to(cast_ND)
+            kv = [] if keys_MD is None else self.keys_and_values(keys_MD)
+            q_NHE = self.q_proj(cast_ND).unflatten(1, (self.heads, -1))
         return self.out_proj(attend(self.layer, q_NHE, kv, self.dropout if self.training else 0.0).flatten(1))
 
 
@@ -100,6 +105,8 @@ class Layer(nn.Module):
         self.fc1, self.fc2 = Linear(config.d_model, hidden), Linear(hidden, config.d_model)
         self.activation = ACT2FN[config.activation_function]
         self.final_layer_norm = Norm(config.d_model)
+        before = "final" if self.norm_first else "encoder_attn" if cross else "self_attn"
+        self.norm_before_feed_forward = f"{before}_layer_norm"
 
     def forward(self, x_ND: Tensor, memory_MD: Tensor | None, own: Attend, across: Attend | None) -> Tensor:
         x_ND = self._sublayer(x_ND, self.self_attn_layer_norm, lambda x: self.self_attn(x, x, own))

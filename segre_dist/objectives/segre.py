@@ -63,7 +63,7 @@ class Segre(Objective):
         """The previous drafts' places in the pool, and whether candidates are scored as revisions of them."""
         size = len(example.candidates)
         first, revising = int(rng.integers(size)), rng.random() >= self.config.draft_rate
-        others = [place for place in rng.permutation(size).tolist() if place != first]
+        others = rng.permutation(np.delete(range(size), first)).tolist() if self._drafts > 1 else []
         return [first, *others][: self._drafts], revising
 
     def _joined(self, example: Example, places: Sequence[int]) -> Tokens:

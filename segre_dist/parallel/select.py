@@ -3,46 +3,33 @@
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
-from pathlib import Path
 
 import torch
 
 from segre_dist.config import Config, TrainConfig
-from segre_dist.errors import UserError, suggestion
+from segre_dist.errors import UserError
 from segre_dist.model.segre import SeGRe
 from segre_dist.parallel.engine import Engine
 from segre_dist.parallel.single import SingleEngine
 from segre_dist.parallel.world import World
-from segre_dist.parallel.zero_settings import ZeroFile, shipped_files
+from segre_dist.parallel.zero_settings import zero_file
 
 MakeEngine = Callable[[SeGRe, TrainConfig, torch.dtype, World], Engine]
-
-_TORCH_ENGINES = ("single", "fsdp")
 
 
 def engine_name(config: Config, world: World) -> str:
     return config.engine or ("single" if world.size == 1 else "zero2")
 
 
-def _zero_file(name: str) -> ZeroFile | None:
-    if name in _TORCH_ENGINES:
-        return None
-    path = shipped_files().get(name, Path(name).expanduser())
-    if not path.is_file():
-        names = [*_TORCH_ENGINES, *shipped_files()]
-        raise UserError(f"engine={name} is neither an engine nor a DeepSpeed JSON file. {suggestion(name, names)}")
-    return ZeroFile(path)
-
-
 def with_engines_precision(config: Config, world: World) -> Config:
     """A DeepSpeed file may settle `train.precision=auto`."""
-    file = _zero_file(engine_name(config, world))
+    file = zero_file(engine_name(config, world))
     return config.changed(train={"precision": file.precision(config.train.precision)}) if file else config
 
 
 def choose_engine(config: Config, world: World) -> MakeEngine:
     name = engine_name(config, world)
-    file = _zero_file(name)
+    file = zero_file(name)
     if config.train.optimizer == "apex":
         _check_apex(world, is_possible=name != "fsdp" and not (file and file.offloads_optimizer))
     if name == "single":

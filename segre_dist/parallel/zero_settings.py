@@ -11,9 +11,10 @@ from typing import Any
 
 from segre_dist import console
 from segre_dist.config import Precision, TrainConfig
-from segre_dist.errors import UserError
+from segre_dist.errors import UserError, suggestion
 from segre_dist.shipped import shipped
 
+_TORCH_ENGINES = ("single", "fsdp")
 _BATCH_KEYS = ("train_micro_batch_size_per_gpu", "gradient_accumulation_steps")
 _RECIPES_OWN = (
     "train_batch_size",
@@ -126,3 +127,13 @@ class ZeroFile:
             f"{self.path} has {key}={json.dumps(self._values[key])}, and the recipe has {recipe}. "
             'Set it to "auto" in that file, or make the two agree.'
         )
+
+
+def zero_file(name: str) -> ZeroFile | None:
+    if name in _TORCH_ENGINES:
+        return None
+    path = shipped_files().get(name, Path(name).expanduser())
+    if not path.is_file():
+        names = [*_TORCH_ENGINES, *shipped_files()]
+        raise UserError(f"engine={name} is neither an engine nor a DeepSpeed JSON file. {suggestion(name, names)}")
+    return ZeroFile(path)

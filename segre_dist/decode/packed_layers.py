@@ -1,0 +1,46 @@
+"""Gives a model's skeleton its weights, with each linear layer in the form that decodes fastest."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+from torch import nn
+
+from segre_dist.model.layers import Layer, Linear
+from segre_dist.model.segre import SeGRe
+from segre_dist.model.weights import ReadWeight
+from segre_kernels.packed_weights import Product, quantized
+
+
+class _Packed(nn.Module):
+    def __init__(self, product: Product) -> None:
+        super().__init__()
+        self.forward = product
+
+
+def packed_model(model: SeGRe, read: ReadWeight, pack: Callable[..., Product]) -> SeGRe:
+    """Reads each tensor once, always in the same order."""
+    linears = {name for name, module in model.named_modules() if isinstance(module, Linear)}
+    rest = {name: read(name).clone() for name in model.state_dict() if name.rpartition(".")[0] not in linears}
+    with ThreadPoolExecutor(torch.get_num_threads()) as threads:  # since a library packs on one core
+        for name, layer in [(name, module) for name, module in model.named_modules() if isinstance(module, Layer)]:
+            products = {}
+            for own, sources in _products(layer):
+                parts = [torch.cat([read(f"{name}.{x}.{kind}") for x in sources]) for kind in ("weight", "bias")]
+                if own == "fc1" and pack is quantized:
+                    norm = f"{name}.{layer.norm_before_feed_forward}"  # a few of whose outputs dwarf the others
+                    parts.append(torch.hypot(rest[f"{norm}.weight"], rest[f"{norm}.bias"]))
+                products[own] = threads.submit(pack, *parts)
+            del layer.self_attn.q_proj, layer.self_attn.k_proj, layer.self_attn.v_proj
+            for own, product in products.items():
+                owner, _, attribute = own.rpartition(".")
+                setattr(layer.get_submodule(owner), attribute, _Packed(product.result()))
+    model.load_state_dict(rest, assign=True)
+    return model.eval().requires_grad_(False)
+
+
+def _products(layer: Layer) -> Iterator[tuple[str, list[str]]]:
+    """Each product's name in the layer, and the linear layers that it stands for."""
+    joined = [f"self_attn.{letter}_proj" for letter in "qkv"]
+    yield "self_attn.qkv_proj", joined
+    yield from ((name, [name]) for name, x in layer.named_modules() if isinstance(x, Linear) and name not in joined)
