@@ -11,6 +11,7 @@ import transformers
 
 from benchmarks import search_lines
 from benchmarks.line import HEADER
+from benchmarks.start_lines import starts
 from benchmarks.update_lines import updates
 from segre_dist import console
 from segre_dist.data.columns import DOCUMENT, SUMMARY
@@ -53,7 +54,7 @@ def main() -> None:
         "revision": search_lines.revisions(options, documents),
         "update": updates(options, *few, "segre"),
         "brio": updates(options, *few, "brio"),
-        "start": search_lines.starts(options),
+        "start": starts(options),
     }
     with tempfile.TemporaryDirectory() as scratch:
         options.scratch = Path(scratch)

@@ -51,7 +51,8 @@ def operations(config: BartConfig, request: Request, frozen: bool = False, stock
     decoder = layer(drafted + revised, config.decoder_ffn_dim, 0.5)
     decoder += across(drafted, source, source) + across(revised, source + draft, draft)
     distinct = {one.tokens.tobytes(): one for one in request.texts}.values()
-    momentum = second(padded(max(request.drafted, request.revised, key=len) if stock else distinct))
+    pool = max(request.drafted, request.revised, key=len)
+    momentum = second(padded(pool if stock else distinct))
     first = config.encoder_layers * layer([source], config.encoder_ffn_dim)
     logits = 2 * width * config.vocab_size * sum(drafted + revised)
     whole = 3 * (first + second([draft]) + config.decoder_layers * decoder + logits) + first + momentum

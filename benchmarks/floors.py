@@ -1,6 +1,7 @@
 """The machine's rates, and the least time that a search can take at them."""
 
 from collections.abc import Sequence
+from functools import cache
 from statistics import fmean
 from typing import NamedTuple
 
@@ -9,6 +10,8 @@ import torch.nn.functional as F
 from transformers import BartConfig
 
 from benchmarks.gpu_check.plan import seconds
+from benchmarks.isolation import isolated
+from segre_dist import console
 from segre_dist.model.precision import default_device, resolve_dtype
 from segre_kernels.linear import product
 from segre_kernels.packed_weights import packed, quantized
@@ -60,3 +63,9 @@ def search_floor(
         for count in rows
     )
     return encoding / rates.operations + sum(steps)
+
+
+@cache
+def rates(dtype: str) -> Rates:
+    console.show(f"{dtype}: {(found := isolated(measure_rates, dtype))}")
+    return found

@@ -39,7 +39,7 @@ def stock(model: str, documents: Sequence[str], dtype: str, beams: int, batch_si
     diverse = {"num_beam_groups": groups, "diversity_penalty": 1.0, "num_return_sequences": beams} if groups > 1 else {}
 
     def generate(texts: Sequence[str], **lengths: int) -> list[str]:
-        ordered, found = sorted(texts, key=len), {}
+        ordered, found = sorted(texts, key=len), dict.fromkeys(texts, "")
         for start in range(0, len(ordered), batch_size):
             batch = ordered[start : start + batch_size]
             inputs = tokenizer(batch, padding=True, truncation=True, max_length=limit, return_tensors="pt").to(device)
@@ -72,7 +72,7 @@ def ctranslate(
     from ctranslate2 import Translator
     from tokenizers import Tokenizer
 
-    tokenizer = Tokenizer.from_file(str(Path(model, "tokenizer.json")))
+    tokenizer: Any = Tokenizer.from_file(str(Path(model, "tokenizer.json")))
     search = json.loads(Path(model, "search.json").read_text())
     translator = Translator(model, inter_threads=workers, intra_threads=threads // workers)
 

@@ -7,7 +7,6 @@ import sys
 import time
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
-from functools import cache
 from itertools import product
 from statistics import fmean
 from typing import Any
@@ -16,20 +15,13 @@ import numpy as np
 import torch
 
 from benchmarks import decoding, peer_search
-from benchmarks.floors import Rates, measure_rates
+from benchmarks.floors import rates
 from benchmarks.isolation import isolated
 from benchmarks.line import Line
 from benchmarks.peer_search import Decoded
-from segre_dist import console
 from segre_dist.data.readers.jsonl import write_rows
 
 _CANDIDATES = 16
-
-
-@cache
-def rates(dtype: str) -> Rates:
-    console.show(f"{dtype}: {(found := isolated(measure_rates, dtype))}")
-    return found
 
 
 def _process(*command: Any, given: str = "") -> tuple[str, float]:
@@ -118,9 +110,9 @@ def candidates(options: Namespace, documents: Sequence[str]) -> Iterator[Line]:
     for dtype in (dtype for dtype in options.dtype if dtype != "int8"):
         decoded, floor = isolated(decoding.ours, options.model, few, dtype, _CANDIDATES, rates(dtype), True)
         peer, _ = _peer(options.peer_python, documents=few, dtype=dtype, **task)
-        seconds = (x / len(few) for x in (decoded.seconds, peer.seconds, floor))
-        yield Line(f"{_CANDIDATES} diverse candidates, {dtype}", *seconds)._replace(
-            note=_agreement(decoded.texts, peer.texts)
+        ours, theirs, floor = (x / len(few) for x in (decoded.seconds, peer.seconds, floor))
+        yield Line(
+            f"{_CANDIDATES} diverse candidates, {dtype}", ours, theirs, floor, _agreement(decoded.texts, peer.texts)
         )
 
 
@@ -131,22 +123,3 @@ def revisions(options: Namespace, documents: Sequence[str]) -> Iterator[Line]:
     for size, (count, draft, revision) in ((1, alone), (together.documents, together)):
         note = f"{count} documents changed, and it takes {revision / draft:.2f} times as long as their draft"
         yield Line(f"a revision, {dtype}, {size} at a time", revision / count, draft / count, note=note)
-
-
-def starts(options: Namespace) -> Iterator[Line]:
-    """The median of five."""
-    mistakes = {
-        "a misspelt key": "train.step=1",
-        "a missing file": "data.test=none.jsonl",
-        "a misspelt engine": "engine=zero",
-    }
-    commands = {"segre --help": ["--help"]} | {name: ["run", "demo", wrong] for name, wrong in mistakes.items()}
-    for name, arguments in commands.items():
-        times = []
-        for _ in range(5):
-            started = time.perf_counter()
-            done = subprocess.run(
-                [sys.executable, "-m", "segre_dist", *arguments], cwd=options.scratch, capture_output=True
-            )
-            times.append(time.perf_counter() - started)
-        yield Line(name, float(np.median(times)), note=done.stderr.decode().strip())

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from benchmarks import cost, training
+from benchmarks.floors import rates
 from benchmarks.isolation import isolated
 from benchmarks.line import Line
-from benchmarks.search_lines import rates
 from segre_dist.model.pretrained import Pretrained
 
 
@@ -22,7 +22,7 @@ def updates(options: Namespace, documents: Sequence[str], summaries: Sequence[st
                 None,
                 [
                     f"peak memory {ours.peak_memory_gb:.1f} GB against {peer.peak_memory_gb:.1f}",
-                    f"activations of a document {ours.activations_gb / count:.2f} GB against {peer.activations_gb / count:.2f}",
+                    f"activations {ours.activations_gb / count:.2f} GB against {peer.activations_gb / count:.2f}",
                     f"{ours.negligible:.0%} of the scored tokens carry the last 1% of the loss's gradient",
                 ],
             )

@@ -8,7 +8,7 @@ from segre_dist.errors import UserError
 if TYPE_CHECKING:
     from segre_dist.summarizer import Summarizer, Summary, Version
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["Summarizer", "Summary", "UserError", "Version"]
 
 

@@ -51,6 +51,7 @@ def test_json_and_the_file_hold_every_number(predictions, tmp_path):
     assert (found["rouge1"], found["intervals"]["rouge1"], found["words"]) == (50, [0, 100], 2)
     assert found["novel1"] == pytest.approx(100 / 3) and found["revisions"][0]["novel1"] == found["repeated1"] == 0
     assert set(found["signatures"]) == {"rouge", "length", "novelty", "repetition", "interval"}
+    assert "stem:porter+wordnet-2.0" in found["signatures"]["rouge"]
     assert found["hashes"]["predictions"] != found["hashes"]["references"] and "segre-dist" in found["packages"]
     each = read_jsonl(tmp_path / "each.jsonl")
     assert [(row["id"], row["rouge1"]) for row in each] == [("0", 100), ("1", 0), ("2", 50)]

@@ -1,5 +1,6 @@
 """What an earlier release stored opens whole."""
 
+import re
 import shutil
 
 import pytest
@@ -12,9 +13,9 @@ from segre_dist.recipe import load_config
 from tiny import read_jsonl
 
 
-@pytest.fixture
-def stored(tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(FIXTURES / "release_0.1.0", tmp_path / "stored"))
+@pytest.fixture(params=["0.1.0", "0.2.0"])
+def stored(request, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FIXTURES / f"release_{request.param}", tmp_path / "stored"))
     return tmp_path / "stored" / "run"
 
 
@@ -34,4 +35,8 @@ def test_its_run_is_finished_and_can_go_on(stored):
     for name in ("loss", "grad_norm"):
         wanted = [row[name] for row in read_jsonl(stored.parent / "continued.jsonl")]
         assert column(stored, name) == pytest.approx(wanted, rel=1e-4)
-    assert "tokens:ascii" in read_jsonl(stored / "metrics.jsonl")[-1]["validation"]["signature"]
+    first, *_, last = read_jsonl(stored / "metrics.jsonl")
+    [before], [after] = (
+        re.findall(r"tokens:\w+", x["signature"]) for x in (first["validation_at_start"], last["validation"])
+    )
+    assert before == after, "scores that are compared have the same tokenizer"

@@ -10,14 +10,19 @@ import pytest
 import torch
 from typer.testing import CliRunner
 
-from conftest import command, wait_until
+from conftest import CPU, command, wait_until
 from segre_dist import Summarizer, UserError
 from segre_dist.cli.commands import app
 from segre_dist.config import DecodeOptions
 from segre_dist.data.inputs import Inputs
+from segre_dist.data.packing import Request, ScoreBatch
+from segre_dist.data.tokenizer import Text
+from segre_dist.decode.frozen import FrozenModel
+from segre_dist.doctor.trial import save_random_model, tiny_config
 from segre_dist.model.pretrained import Pretrained
 from segre_dist.pipeline.summarize import summarize_inputs
-from tiny import random_rows, read_jsonl, stock_bart, write_jsonl
+from segre_kernels.linear import has_onednn
+from tiny import random_rows, random_sources, read_jsonl, stock_bart, write_jsonl
 
 ROWS = [
     {"id": 7, "document": "short <mask> text", "summary": "one"},
@@ -80,6 +85,21 @@ def test_the_python_interface(bart):
             summarizer.summarize(documents, **options)
     with pytest.raises(UserError, match=r"Did you mean float32\?"):
         Summarizer.from_pretrained(bart, dtype="flaot32")
+
+
+@pytest.mark.skipif(not has_onednn(CPU), reason="int8 needs an x86 CPU with AVX2")
+def test_int8_is_near_float32_in_every_stack_and_ignores_the_batch(tmp_path):
+    """On weights of the usual size, since those of `bart` are large enough to amplify any rounding."""
+    pretrained = Pretrained.open(save_random_model(tmp_path, tiny_config(), 6, CPU)).with_extras(revises=True)
+    source, draft, text = (tokens[:9] for tokens in random_sources(3))
+    batch = ScoreBatch.of([Request(source, [Text(text)], draft, [Text(text)])], pretrained.special, "draft", CPU)
+    models = [FrozenModel.load(pretrained, dtype, CPU) for dtype in ("float32", "int8")]
+    exact, rounded = (frozen.output_layer(frozen.model.decode(batch)[0]) for frozen in models)
+    assert 0 < (rounded - exact).norm() < 0.1 * exact.norm()
+    summarize = partial(Summarizer(models[1]).summarize, [row["document"] for row in random_rows(6)], revisions=1)
+    assert [one.text for one in summarize(batch_size=1)] == [one.text for one in summarize()]
+    with pytest.raises(UserError, match="int8 is for x86 CPUs"):
+        Summarizer.load(pretrained, "int8", "meta")
 
 
 def test_text_and_tables_come_from_files_and_from_standard_input(bart, tmp_path):

@@ -61,7 +61,7 @@ def quantized(weight_OI: Tensor, bias_O: Tensor, typical_I: Tensor | None = None
     # x gains 128 to be unsigned, and a half to be rounded. The convolution's own bias takes the 128 out again.
     shift, unshift_O = torch.tensor(128.5), -128 * bytes_OI.sum(1) * scale_O
     weight = (blocked, scale_O, torch.zeros(outputs, dtype=torch.int32), unshift_O)
-    settings = (1.0, 0, *weight, *_POINTWISE, 1.0, 0, torch.float32, "none", [], "")
+    settings: tuple[object, ...] = (1.0, 0, *weight, *_POINTWISE, 1.0, 0, torch.float32, "none", [], "")
 
     def product(x_NI: Tensor) -> Tensor:
         """A row of zeros gets arbitrary bytes, and its `top_N1` of 0 then cancels them."""

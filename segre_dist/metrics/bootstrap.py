@@ -11,7 +11,7 @@ Array = NDArray[np.float64]
 K = TypeVar("K")
 
 RESAMPLES = 1000
-_AT_ONCE = 50  # resamples in memory
+_AT_ONCE = 5  # resamples in memory
 
 
 def _ratio(sums: Array) -> Array:

@@ -22,7 +22,7 @@ class Choices:
     logprobs: tuple[float, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Prediction:
     text: str
     references: Sequence[str]

@@ -1,0 +1,55 @@
+"""Prints the tables of docs/results.md from the files that `segre evaluate --output` wrote for each row."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from segre_dist.data.readers.jsonl import read_rows
+from segre_dist.metrics import bootstrap
+from segre_dist.metrics.bootstrap import Column
+from segre_dist.metrics.catalogue import MEASURES
+from segre_dist.metrics.scores import Columns
+from segre_dist.report.analysis import number
+from segre_dist.report.tables import Table
+
+SCORES = Path(__file__).with_name("scores")
+_KEYS = ("rouge1", "rouge2", "rougeLsum", "bertscore", "words")
+_DRAFT, _ONE, _TWO = "SeGRe, draft", "SeGRe, 1 revision", "SeGRe, 2 revisions"
+# Each row's file and version.
+_ROWS = {"BART": ("bart", 0), "BART in int8": ("bart_int8", 0), "MLE": ("mle", 0), "BRIO": ("brio", 0)}
+_ROWS |= {label: ("segre", version) for version, label in enumerate((_DRAFT, _ONE, _TWO))}
+_PAIRS = [(label, "BART") for label in list(_ROWS)[1:]] + [(a, b) for a in (_ONE, _TWO) for b in ("BRIO", _DRAFT)]
+
+
+def _columns(path: Path, version: int) -> Columns:
+    rows = sorted((row.fields for row in read_rows(path)), key=lambda fields: fields["id"])
+    scores = [row["revisions"][min(version, len(row["revisions"]) - 1)] for row in rows]
+    return {key: Column.mean_of([one[key] for one in scores]) for key in _KEYS if key in scores[0]}
+
+
+def tables(folder: Path) -> list[Table]:
+    """Of the rows that the folder has, in the measures that all of them have."""
+    paths = {label: (folder / f"{name}.jsonl", version) for label, (name, version) in _ROWS.items()}
+    rows = {label: _columns(path, version) for label, (path, version) in paths.items() if path.exists()}
+    keys = [key for key in _KEYS if all(key in row for row in rows.values())]
+    means = {label: bootstrap.estimates(columns) for label, columns in rows.items()}
+    gaps = {
+        f"{a} \u2212 {b}": bootstrap.differences({key: (rows[a][key], rows[b][key]) for key in keys})
+        for a, b in _PAIRS
+        if a in rows and b in rows
+    }
+    parts: dict[str, dict[str, Any]] = {
+        "Means, with 95% intervals:": means,
+        "Differences, with paired 95% intervals:": gaps,
+    }
+    header = ["", *(MEASURES[key].label for key in keys)]
+    return [
+        Table("", caption, header, [[label, *(number(row[key], key) for key in keys)] for label, row in found.items()])
+        for caption, found in parts.items()
+    ]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, nargs="?", default=SCORES)
+    print("\n".join(table.markdown() for table in tables(parser.parse_args().folder)), end="")
