@@ -13,7 +13,6 @@ from benchmarks.gpu_check.plan import seconds
 from benchmarks.isolation import isolated
 from segre_dist import console
 from segre_dist.model.precision import default_device, resolve_dtype
-from segre_kernels.linear import product
 from segre_kernels.packed_weights import packed, quantized
 
 _ROWS, _SIDE, _STREAMED, _REPEATS = 1024, 4096, 1 << 28, 5
@@ -36,7 +35,7 @@ def measure_rates(precision: str) -> Rates:
         for rows in (_ROWS, _SIDE)
     )
     ways = [(quantized if is_int8 else packed)(weight, weight[0])]
-    ways += [lambda x: F.linear(x, weight), lambda x: product(x, weight)]
+    ways += [lambda x: F.linear(x, weight), packed(weight, weight[0], many_rows=True)]
     fastest = min(seconds(lambda _, way=way: way(x), _REPEATS) for way in ways)  # type: ignore[misc]
     streamed = torch.ones(_STREAMED, device=device)
     return Rates(2 * _ROWS * _SIDE**2 / fastest, streamed.nbytes / seconds(lambda _: streamed.sum(), _REPEATS))

@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 import torch
@@ -47,24 +49,27 @@ def assert_same_values_and_gradients(ours, reference, inputs, tolerance=2e-5):
 
 @given(st.integers(1, 40), st.integers(1, 70), st.integers(1, 70))
 def test_linear(rows, inputs, outputs):
-    assert_same_values_and_gradients(linear, F.linear, leaves((rows, inputs), (outputs, inputs), (outputs,)))
+    """Through oneDNN also where that would not pay."""
+    with patch("segre_kernels.linear.prefers_onednn", return_value=has_onednn(CPU)):
+        assert_same_values_and_gradients(linear, F.linear, leaves((rows, inputs), (outputs, inputs), (outputs,)))
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 1e-2)])
 @pytest.mark.parametrize("rows", [1, 5, 300])
-@pytest.mark.parametrize("inputs", [7, 167])
+@pytest.mark.parametrize("inputs", [7, 567])
 def test_packed_weights(dtype, tolerance, rows, inputs):
     x, weight, bias = (x.detach().to(dtype) for x in leaves((rows, inputs), (131, inputs), (131,)))
     wanted = F.linear(x.double(), weight.double(), bias.double())
-    assert (packed(weight, bias)(x) - wanted).norm() < tolerance * wanted.norm()
+    for many_rows in (False, True):
+        assert (packed(weight, bias, many_rows)(x) - wanted).norm() < tolerance * wanted.norm()
 
 
 @pytest.mark.parametrize("scale", [1e-6, 1.0, 1e4])
 def test_packing_rounds_no_weight_whether_or_not_all_fit_float16(scale):
-    weight = (scale * leaves((600, 67))[0].detach()).half().float()
+    weight = (scale * leaves((1000, 67))[0].detach()).half().float()
     for nudge in (0.0, 1e-5 * scale):
         weight[-1, -1] += nudge
-        assert torch.equal(packed(weight.clone(), torch.zeros(600))(torch.eye(67)), weight.T)
+        assert torch.equal(packed(weight.clone(), torch.zeros(1000))(torch.eye(67)), weight.T)
 
 
 needs_onednn = pytest.mark.skipif(not has_onednn(CPU), reason="int8 needs an x86 CPU with AVX2")

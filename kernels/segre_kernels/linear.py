@@ -1,4 +1,5 @@
-"""Matrix products. On an x86 CPU those in fp32 go through oneDNN, which beats `F.linear` by up to 2x."""
+"""Matrix products. With AVX-512 those in fp32 go through oneDNN, which beats `F.linear` by up to 2x there. With AVX2
+alone it is a seventh slower."""
 
 from typing import Any
 
@@ -7,6 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 _ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+_WIDE = torch.backends.cpu.get_cpu_capability() == "AVX512"
+FEWEST_WEIGHTS = 1 << 16  # with fewer, a product takes less time than oneDNN needs to choose its kernel
 
 
 def has_onednn(device: torch.device) -> bool:
@@ -25,13 +28,15 @@ def compute_dtype(x: Tensor) -> torch.dtype:
     return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else x.dtype
 
 
-def _is_onednn_float32(x: Tensor) -> bool:
-    return has_onednn(x.device) and compute_dtype(x) == torch.float32
+def prefers_onednn(x: Tensor, weight_OI: Tensor) -> bool:
+    """For many rows of x."""
+    pays = _WIDE and has_onednn(x.device) and weight_OI.numel() >= FEWEST_WEIGHTS
+    return pays and compute_dtype(x) == torch.float32
 
 
 def product(x_NI: Tensor, weight_OI: Tensor, bias_O: Tensor | None = None) -> Tensor:
     """x @ weight.T + bias, for use outside autograd."""
-    if _is_onednn_float32(x_NI):
+    if prefers_onednn(x_NI, weight_OI):
         return torch.ops.mkldnn._linear_pointwise(x_NI, weight_OI, bias_O, "none", [], "")
     return F.linear(x_NI, weight_OI, bias_O)
 
@@ -55,6 +60,6 @@ class _Linear(torch.autograd.Function):
 
 def linear(x_NI: Tensor, weight_OI: Tensor, bias_O: Tensor) -> Tensor:
     """The same values and gradients as `F.linear`."""
-    if _is_onednn_float32(x_NI):
+    if prefers_onednn(x_NI, weight_OI):
         return _Linear.apply(x_NI, weight_OI, bias_O)
     return F.linear(x_NI, weight_OI, bias_O)

@@ -9,11 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from segre_kernels.linear import has_native_bfloat16, has_onednn
+from segre_kernels.linear import FEWEST_WEIGHTS, has_native_bfloat16, has_onednn, prefers_onednn
 
 Product = Callable[[Tensor], Tensor]
 
-_FEWEST_PACKED = 1 << 14  # with fewer weights, the product takes less time than choosing its kernel
 _ROWS_HINT = 16  # oneDNN picks a weight layout for a number of rows; this one also serves thousands well
 # Without VNNI, a processor adds two byte products in 16 bits, and 2 * 255 * 64 is the most that cannot overflow.
 _LARGEST_WEIGHT = 64
@@ -22,11 +21,13 @@ _TINY = 1e-20  # in place of a divisor of 0
 _POINTWISE = ([1, 1], [0, 0], [1, 1], 1)  # a convolution's stride, padding, dilation and groups
 
 
-def packed(weight_OI: Tensor, bias_O: Tensor) -> Product:
-    """x -> x @ weight.T + bias, with no value rounded."""
+def packed(weight_OI: Tensor, bias_O: Tensor, many_rows: bool = False) -> Product:
+    """x -> x @ weight.T + bias, with no value rounded. An encoder's x has `many_rows`."""
     dtype, device = weight_OI.dtype, weight_OI.device
-    pays = has_onednn(device) and weight_OI.numel() >= _FEWEST_PACKED
-    if pays and dtype == torch.float32 and fits_float16(weight_OI):
+    pays = has_onednn(device) and weight_OI.numel() >= FEWEST_WEIGHTS
+    if many_rows and dtype == torch.float32:
+        pays = prefers_onednn(weight_OI, weight_OI)
+    if pays and dtype == torch.float32 and not many_rows and fits_float16(weight_OI):
         # As in BART's published checkpoints. FBGEMM stores them in half the bytes, and still computes in fp32.
         halved = torch.ops.quantized.linear_prepack_fp16(weight_OI, bias_O)
         return lambda x_NI: torch.ops.quantized.linear_dynamic_fp16.default(x_NI, halved)

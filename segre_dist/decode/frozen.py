@@ -1,6 +1,5 @@
 """A plain, whole, no-gradient copy of a model, laid out for decoding."""
 
-from collections.abc import Callable
 from typing import Self
 
 import torch
@@ -15,18 +14,17 @@ from segre_dist.model.precision import resolve_dtype
 from segre_dist.model.pretrained import Pretrained
 from segre_dist.model.segre import SeGRe
 from segre_dist.model.weights import ReadWeight, skeleton
-from segre_kernels.packed_weights import Product, packed, quantized
+from segre_kernels.packed_weights import packed, quantized
 
 
 class FrozenModel:
     def __init__(self, pretrained: Pretrained, read: ReadWeight, device: torch.device, dtype: torch.dtype) -> None:
         """With int8, all but the linear layers is fp32."""
         self.pretrained, self.device = pretrained, device
-        pack: Callable[..., Product] = quantized if dtype == torch.int8 else packed
-        model = skeleton(SeGRe, pretrained.config, pretrained.extras.revises)
-        stored = torch.float32 if dtype == torch.int8 else dtype
-        self.model = packed_model(model, lambda name: read(name).to(device, stored), pack)
-        self.output_layer = pack(model.shared.data, model.final_logits_bias[0])
+        model, int8 = skeleton(SeGRe, pretrained.config, pretrained.extras.revises), dtype == torch.int8
+        self.model = packed_model(model, lambda name: read(name).to(device, torch.float32 if int8 else dtype), int8)
+        table = (model.shared.data, model.final_logits_bias[0])
+        self.output_layer = quantized(*table) if int8 else packed(*table)
 
     def next_logprobs(self, tokens_N: Tensor, position_1: Tensor, own: Attend, across: Attend) -> Tensor:
         """One step of the decoder, N x V in fp32. A CUDA graph replays it, so it must read no value on the host."""

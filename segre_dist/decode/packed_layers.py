@@ -1,15 +1,15 @@
 """Gives a model's skeleton its weights, with each linear layer in the form that decodes fastest."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from segre_dist.model.layers import Layer, Linear
 from segre_dist.model.segre import SeGRe
 from segre_dist.model.weights import ReadWeight
-from segre_kernels.packed_weights import Product, quantized
+from segre_kernels.packed_weights import Product, packed, quantized
 
 
 class _Packed(nn.Module):
@@ -18,19 +18,25 @@ class _Packed(nn.Module):
         self.forward = product
 
 
-def packed_model(model: SeGRe, read: ReadWeight, pack: Callable[..., Product]) -> SeGRe:
+def packed_model(model: SeGRe, read: ReadWeight, int8: bool) -> SeGRe:
     """Reads each tensor once, always in the same order."""
     linears = {name for name, module in model.named_modules() if isinstance(module, Linear)}
     rest = {name: read(name).clone() for name in model.state_dict() if name.rpartition(".")[0] not in linears}
+
+    def pack(name: str, layer: Layer, own: str, weight_OI: Tensor, bias_O: Tensor) -> Product:
+        if not int8:
+            reads_a_text = not name.startswith("decoder") or own in ("encoder_attn.k_proj", "encoder_attn.v_proj")
+            return packed(weight_OI, bias_O, many_rows=reads_a_text)
+        norm = f"{name}.{layer.norm_before_feed_forward}"  # a few of whose outputs dwarf the others
+        typical_I = torch.hypot(rest[f"{norm}.weight"], rest[f"{norm}.bias"]) if own == "fc1" else None
+        return quantized(weight_OI, bias_O, typical_I)
+
     with ThreadPoolExecutor(torch.get_num_threads()) as threads:  # since a library packs on one core
         for name, layer in [(name, module) for name, module in model.named_modules() if isinstance(module, Layer)]:
             products = {}
             for own, sources in _products(layer):
                 parts = [torch.cat([read(f"{name}.{x}.{kind}") for x in sources]) for kind in ("weight", "bias")]
-                if own == "fc1" and pack is quantized:
-                    norm = f"{name}.{layer.norm_before_feed_forward}"  # a few of whose outputs dwarf the others
-                    parts.append(torch.hypot(rest[f"{norm}.weight"], rest[f"{norm}.bias"]))
-                products[own] = threads.submit(pack, *parts)
+                products[own] = threads.submit(pack, name, layer, own, *parts)
             del layer.self_attn.q_proj, layer.self_attn.k_proj, layer.self_attn.v_proj
             for own, product in products.items():
                 owner, _, attribute = own.rpartition(".")
