@@ -133,8 +133,9 @@ class SeGRe(Encoders):
         if memory_MD is None:
             memory_MD = self.encoder(self.encoder.position(embedded[0], sources.positions_N), within(sources.lengths))
         if drafts is not None:
-            # Also from frozen embeddings, since ZeRO-3 ends a block's backward pass when its input has a gradient.
-            x_ND = self.encoder.position(embedded[2], drafts.positions_N).requires_grad_(torch.is_grad_enabled())
+            x_ND = self.encoder.position(embedded[2], drafts.positions_N)
+            if self.training:  # also if frozen, since ZeRO-3 ends a block's backward pass when its input has a gradient
+                x_ND.requires_grad_()
             draft_ND = self._revise(x_ND, drafts, memory_MD, Segments(drafts.lengths, sources.lengths))
             memory_MD = torch.cat([memory_MD, draft_ND])
         tap = pointer.Tap(PackedAttend(batch.cross, batch.memory_rows_M), self.config.decoder_layers)
