@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from benchmarks.floors import Rates, search_floor
-from benchmarks.peer_search import Decoded, Generate, timed
+from benchmarks.peer_search import Decoded, timed
 from segre_dist import Summarizer
 from segre_dist.config import CandidatesConfig, DecodeOptions
 from segre_dist.data.tokenizer import Tokens
@@ -58,8 +58,7 @@ def ours(
         spelt = [[pretrained.tokenizer.decode(one.text.tokens) for one in pool] for pool in pools]
         return [pool[0] for pool in spelt]
 
-    generate: Generate = candidates if diverse else plain
-    decoded, table = timed(generate, documents), frozen.model.shared
+    decoded, table = timed(candidates if diverse else plain, documents), frozen.model.shared
     weight_size = resolve_dtype(dtype, frozen.device).itemsize
     sizes = (2 if weight_size == 4 and table.is_cpu and fits_float16(table) else weight_size, table.element_size())
     lengths = list(map(len, _sources(pretrained, documents)))

@@ -18,14 +18,12 @@ def updates(options: Namespace, documents: Sequence[str], summaries: Sequence[st
         peer = isolated(partial(training.stock, name=name), model, requests, dtype)
         for freeze in ("nothing", "encoder"):
             ours = isolated(partial(training.ours, name=name, freeze=freeze), model, requests, dtype)
-            floor, notes = (
-                None,
-                [
-                    f"peak memory {ours.peak_memory_gb:.1f} GB against {peer.peak_memory_gb:.1f}",
-                    f"activations {ours.activations_gb / count:.2f} GB against {peer.activations_gb / count:.2f}",
-                    f"{ours.negligible:.0%} of the scored tokens carry the last 1% of the loss's gradient",
-                ],
-            )
+            floor = None
+            notes = [
+                f"peak memory {ours.peak_memory_gb:.1f} GB against {peer.peak_memory_gb:.1f}",
+                f"activations {ours.activations_gb / count:.2f} GB against {peer.activations_gb / count:.2f}",
+                f"{ours.negligible:.0%} of the scored tokens carry the last 1% of the loss's gradient",
+            ]
             if name == "segre":
                 needed = sum(cost.operations(config, one, frozen=freeze == "encoder") for one in requests) / count
                 stock = sum(cost.operations(config, one, stock=True) for one in requests) / count

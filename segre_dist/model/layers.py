@@ -84,8 +84,8 @@ class Attention(nn.Module):
         if self.qkv_proj is not None:
             q_NHE, *kv = self.qkv_proj(cast_ND).unflatten(1, (3, self.heads, -1)).unbind(1)
         else:
-            keys_MD = cast_ND if memory_MD is x_ND else None if memory_MD is None else memory_MD.to(cast_ND)
-            kv = [] if keys_MD is None else self.keys_and_values(keys_MD)
+            memory_MD = cast_ND if memory_MD is x_ND else memory_MD
+            kv = [] if memory_MD is None else self.keys_and_values(memory_MD.to(cast_ND))
             q_NHE = self.q_proj(cast_ND).unflatten(1, (self.heads, -1))
         return self.out_proj(attend(self.layer, q_NHE, kv, self.dropout if self.training else 0.0).flatten(1))
 
