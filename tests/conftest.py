@@ -34,6 +34,17 @@ def _environment(tmp_path_factory):
         os.environ.update(GLOO_SOCKET_IFNAME="lo", PET_LOCAL_ADDR="127.0.0.1")
 
 
+@pytest.fixture(scope="module")
+def one_thread():
+    """As each rank has. A second thread orders sums otherwise, which alone moves a later gradient norm by 1e-5."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OMP_NUM_THREADS", "1")
+        yield
+    torch.set_num_threads(threads)
+
+
 @pytest.fixture(scope="session")
 def bart(tmp_path_factory):
     return save_bart(tmp_path_factory.mktemp("bart"))

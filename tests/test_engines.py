@@ -14,7 +14,7 @@ from segre_dist.pipeline.run import run
 from segre_dist.recipe import load_config
 from tiny import read_jsonl
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("one_thread")]
 
 ENGINES = ["zero1", "zero2", "zero3", "zero3_offload", "fsdp", "unpersisted"]
 EXACT = ["model.dropout=0"]
