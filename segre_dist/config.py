@@ -26,7 +26,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Mbr = Literal["off", "versions", "beams", "diverse"]
 Truncation = Literal["head", "head_tail"]
 Overlap = Literal["stop", "drop", "keep"]
-Freeze = Literal["nothing", "encoder", "drafter"]
+Freeze = Literal["nothing", "encoder"]
 
 FROM_SCRATCH = "from_scratch"  # as a model's name
 
@@ -285,9 +285,7 @@ class TrainConfig(Budget):
     micro_batch_tokens: PositiveInt = 4096
     """Tokens that a rank takes at a time, in whole documents with their candidates. Lower it to save memory."""
     freeze: Freeze = "nothing"
-    """Keep the first `encoder` and the embeddings as they are, or the whole `drafter`, so that only E2 learns."""
-    reviser_lr_scale: PositiveFloat = 1.0
-    """The second encoder's rate, as a multiple of the rest's."""
+    """`encoder` keeps the first encoder and the embeddings as they are."""
     weight_decay: NonNegativeFloat = 0.01
     """AdamW's decay of matrices. Biases and norms have none."""
     max_grad_norm: NonNegativeFloat = 1.0
@@ -378,6 +376,6 @@ class Config(Section):
         own = OBJECTIVE_DEFAULTS.get(self.objective.name, {})
         inherited = {key: value for key, value in self.objective if key in _ALSO_IN_MLE and value != own.get(key)}
         objective = ObjectiveConfig(name="mle", **inherited)
-        train = dict(self.mle) | {"freeze": "nothing", "reviser_lr_scale": 1.0}
+        train = dict(self.mle) | {"freeze": "nothing"}
         validation = {"step_0_competes": True, "revisions": ValidationConfig().revisions}
         return self.changed(objective=objective, train=train, validation=validation)

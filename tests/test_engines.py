@@ -25,8 +25,7 @@ CASES = {
     "no_reward": [*EXACT, "objective.er_weight=0", "train.activation_checkpointing=true"],
     "no_nll": [*ONE_BY_ONE, "objective.nll_weight=0", "train.batch_size=5", "train.lr=5e-4"],
     "mle": [*EXACT, "objective.name=mle", "train.max_grad_norm=0"],
-    "frozen_encoder": [*ONE_BY_ONE, "train.freeze=encoder", "train.reviser_lr_scale=0.5"],
-    "frozen_drafter": [*ONE_BY_ONE, "train.freeze=drafter", "train.activation_checkpointing=true", "train.lr=5e-4"],
+    "frozen_encoder": [*ONE_BY_ONE, "train.freeze=encoder", "train.activation_checkpointing=true"],
     "bfloat16": [*ONE_BY_ONE, "train.precision=bfloat16", "train.lr=1e-5", "objective.momentum=0.99"],
     "float16": [*ONE_BY_ONE, "train.precision=float16", "objective.nll_weight=5"],
 }
@@ -82,7 +81,7 @@ def lab(shared_recipe, tmp_path_factory):
     return lab
 
 
-@pytest.mark.parametrize("case", ["plain", "no_reward", "no_nll", "mle", "frozen_encoder", "frozen_drafter"])
+@pytest.mark.parametrize("case", ["plain", "no_reward", "no_nll", "mle", "frozen_encoder"])
 @pytest.mark.parametrize("engine", ENGINES)
 def test_two_ranks_match_one_process(lab, engine, case):
     assert_match(lab.folder / f"{engine}-{case}", lab.alone(case, CASES[case]))

@@ -1,4 +1,4 @@
-"""Training a part of the model, and the second encoder at a rate of its own."""
+"""Training with a frozen first encoder."""
 
 import pytest
 from torch.testing import assert_close
@@ -16,9 +16,8 @@ def moved(folder, bart):
     return {name: stored[f"weight/{name}"] - tensor for name, tensor in start.items()}
 
 
-@pytest.mark.parametrize(("part", "trained"), [("encoder", {"decoder", "reviser"}), ("drafter", {"reviser"})])
-def test_the_rest_gets_the_gradient_that_it_has_in_the_whole_model(go, bart, part, trained):
-    whole, frozen = go(*ONE_STEP, name="whole"), go(*ONE_STEP, f"train.freeze={part}")
+def test_the_rest_gets_the_gradient_that_it_has_in_the_whole_model(go, bart):
+    whole, frozen, trained = go(*ONE_STEP, name="whole"), go(*ONE_STEP, "train.freeze=encoder"), {"decoder", "reviser"}
     assert {name.split(".")[0] for name, change in moved(frozen, bart).items() if change.any()} == trained
     for name in ("loss", "reward_semantic"):
         assert column(frozen, name) == pytest.approx(column(whole, name), rel=1e-5)
@@ -32,12 +31,3 @@ def test_a_frozen_run_resumes_bit_for_bit_and_stays_frozen(go):
     with pytest.raises(UserError, match=r"train\.freeze was encoder and is now nothing"):
         go()
     assert_same_run(go("train.freeze=encoder"), go("train.freeze=encoder", name="straight"))
-    with pytest.raises(UserError, match="leaves nothing"):
-        go("train.freeze=drafter", "objective.name=brio")
-
-
-def test_only_the_second_encoders_steps_are_scaled(go, bart):
-    plain, scaled = (moved(go(*ONE_STEP, f"train.reviser_lr_scale={x}", name=x), bart) for x in "13")
-    wanted = {name: change * (3 if name.startswith("reviser.") else 1) for name, change in plain.items()}
-    assert plain["reviser.layers.0.fc1.weight"].abs().max() > 1e-4
-    assert_close(scaled, wanted, atol=1e-6, rtol=0)

@@ -7,18 +7,20 @@ from typing import Any
 from segre_dist.data.readers.jsonl import read_rows
 from segre_dist.metrics import bootstrap
 from segre_dist.metrics.bootstrap import Column
-from segre_dist.metrics.catalogue import MEASURES
 from segre_dist.metrics.scores import Columns
-from segre_dist.report.analysis import number
+from segre_dist.report.analysis import measures_table
 from segre_dist.report.tables import Table
 
 SCORES = Path(__file__).with_name("scores")
 _KEYS = ("rouge1", "rouge2", "rougeLsum", "bertscore", "words")
 _DRAFT, _ONE, _TWO = "SeGRe, draft", "SeGRe, 1 revision", "SeGRe, 2 revisions"
+_MBR = "SeGRe, MBR of 4 drafts"
 # Each row's file and version.
-_ROWS = {"BART": ("bart", 0), "BART in int8": ("bart_int8", 0), "MLE": ("mle", 0), "BRIO": ("brio", 0)}
+_ROWS = {"BART": ("bart", 0), "BART in fp32": ("bart_float32", 0), "MLE": ("mle", 0), "BRIO": ("brio", 0)}
 _ROWS |= {label: ("segre", version) for version, label in enumerate((_DRAFT, _ONE, _TWO))}
-_PAIRS = [(label, "BART") for label in list(_ROWS)[1:]] + [(a, b) for a in (_ONE, _TWO) for b in ("BRIO", _DRAFT)]
+_ROWS |= {_MBR: ("segre_mbr", 0)}
+_PAIRS = [(label, "BART") for label in list(_ROWS)[1:]]
+_PAIRS += [(a, b) for b in ("BRIO", _DRAFT) for a in (_ONE, _TWO, _MBR)]
 
 
 def _columns(path: Path, version: int) -> Columns:
@@ -28,13 +30,14 @@ def _columns(path: Path, version: int) -> Columns:
 
 
 def tables(folder: Path) -> list[Table]:
-    """Of the rows that the folder has, in the measures that all of them have."""
+    """Of the rows that the folder has. A measure that a row lacks leaves an empty cell."""
     paths = {label: (folder / f"{name}.jsonl", version) for label, (name, version) in _ROWS.items()}
     rows = {label: _columns(path, version) for label, (path, version) in paths.items() if path.exists()}
-    keys = [key for key in _KEYS if all(key in row for row in rows.values())]
     means = {label: bootstrap.estimates(columns) for label, columns in rows.items()}
     gaps = {
-        f"{a} \u2212 {b}": bootstrap.differences({key: (rows[a][key], rows[b][key]) for key in keys})
+        f"{a} \u2212 {b}": bootstrap.differences(
+            {key: (x, rows[b][key]) for key, x in rows[a].items() if key in rows[b]}
+        )
         for a, b in _PAIRS
         if a in rows and b in rows
     }
@@ -42,11 +45,7 @@ def tables(folder: Path) -> list[Table]:
         "Means, with 95% intervals:": means,
         "Differences, with paired 95% intervals:": gaps,
     }
-    header = ["", *(MEASURES[key].label for key in keys)]
-    return [
-        Table("", caption, header, [[label, *(number(row[key], key) for key in keys)] for label, row in found.items()])
-        for caption, found in parts.items()
-    ]
+    return [measures_table("", caption, found, _KEYS) for caption, found in parts.items()]
 
 
 if __name__ == "__main__":

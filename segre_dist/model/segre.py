@@ -86,12 +86,9 @@ class SeGRe(Encoders):
 
     def freeze(self, part: Freeze) -> None:
         """The frozen part has no gradient and no dropout."""
-        if part != "nothing":
+        if part == "encoder":
             self.shared.requires_grad_(False)
             self.encoder.requires_grad_(False).eval()
-        if part == "drafter":
-            for module in filter(None, (self.decoder, self.pointer)):
-                module.requires_grad_(False).eval()
 
     def checkpoint_activations(self, enabled: bool) -> None:
         for module in self.modules():

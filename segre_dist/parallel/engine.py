@@ -1,7 +1,6 @@
 """The interface between the training loop and whatever holds the trained model."""
 
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from typing import Any, Literal
 
 import torch
@@ -16,15 +15,6 @@ MOMENTS: tuple[Slot, ...] = ("exp_avg", "exp_avg_sq")
 _FIRST_LOSS_SCALE = 2.0**16
 
 
-def _parameter_groups(model: nn.Module, config: TrainConfig) -> list[dict[str, Any]]:
-    groups: defaultdict[tuple[float, float], list[nn.Parameter]] = defaultdict(list)
-    for name, parameter in model.named_parameters():
-        if parameter.requires_grad:
-            decay = config.weight_decay if parameter.dim() > 1 else 0.0
-            groups[decay, config.reviser_lr_scale if name.startswith("reviser.") else 1.0].append(parameter)
-    return [{"params": own, "weight_decay": decay, "lr_scale": scale} for (decay, scale), own in groups.items()]
-
-
 class Engine(ABC):
     """Owns the trained model, its optimizer and its precision. Weights are fp32, and products run under autocast.
 
@@ -37,7 +27,14 @@ class Engine(ABC):
         self.loss_scale = _FIRST_LOSS_SCALE if dtype == torch.float16 else 1.0
         self._tensors: dict[str, Tensor] = model.state_dict(keep_vars=True)
         self._updates = 0
-        groups = _parameter_groups(model, config)
+        trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        groups = [
+            {
+                "params": [parameter for parameter in trained if parameter.dim() > 1],
+                "weight_decay": config.weight_decay,
+            },
+            {"params": [parameter for parameter in trained if parameter.dim() == 1], "weight_decay": 0.0},
+        ]
         self._optimizer = (
             self._apex(groups) if config.optimizer == "apex" else torch.optim.AdamW(groups, lr=0.0, fused=True)
         )
@@ -65,7 +62,7 @@ class Engine(ABC):
         """Clips, updates and clears the gradients, and returns their norm before clipping. If they are not finite,
         it only clears them and returns None."""
         for group in self._optimizer.param_groups:
-            group["lr"] = rate * group["lr_scale"]
+            group["lr"] = rate
         norm = self._step()
         self._updates += norm is not None
         return norm

@@ -23,13 +23,10 @@ _OUTPUTS = ("predictions.jsonl", "metrics.jsonl", "scores.json", "model", "check
 
 
 def check_settings(config: Config) -> None:
-    objective, train = config.objective, config.train
+    objective = config.objective
     look_up("objective.lexical_reward", objective.lexical_reward, LEXICAL_REWARDS)
-    if not objective_class(objective).revises:
-        if train.freeze == "drafter":
-            raise UserError(f"objective.name={objective.name} has no reviser, so train.freeze=drafter leaves nothing.")
-        if config.decode.revisions:
-            console.warn(f"objective.name={objective.name} trains no reviser, so decode.revisions does not apply.")
+    if not objective_class(objective).revises and config.decode.revisions:
+        console.warn(f"objective.name={objective.name} trains no reviser, so decode.revisions does not apply.")
 
 
 def check_ranks(config: Config, world: World) -> None:

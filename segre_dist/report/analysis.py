@@ -30,7 +30,9 @@ def number(found: Estimate | Difference, key: str) -> Number:
     return Number(found.value, found.low, found.high, MEASURES[key].digits)
 
 
-def _table(name: str, caption: str, estimates: Estimates, keys: Sequence[str]) -> Table:
+def measures_table(
+    name: str, caption: str, estimates: Mapping[str, Mapping[str, Estimate | Difference]], keys: Sequence[str]
+) -> Table:
     keys = [key for key in keys if any(key in row for row in estimates.values())]
     rows: list[list[Cell]] = [
         [label, *(number(row[key], key) if key in row else None for key in keys)] for label, row in estimates.items()
@@ -49,7 +51,10 @@ def _ends(scores: Scores) -> list[str]:
 
 def score_section(scores: Scores, estimates: Estimates) -> Section:
     caption = f"Means over {len(scores.predictions):,} test documents, with 95% intervals"
-    items: list[Table | Plot | str] = [*wordless_notes(means(scores)), _table("scores", caption, estimates, _HEADLINE)]
+    items: list[Table | Plot | str] = [
+        *wordless_notes(means(scores)),
+        measures_table("scores", caption, estimates, _HEADLINE),
+    ]
     if scores.depth > 1:
         gains = scores.differences(_DRAFT)
         keys = [key for key in _HEADLINE if key in scores.final and not key.startswith("levenshtein")]
@@ -91,7 +96,7 @@ def calibration_section(predictions: Sequence[Prediction], model: str | None, wh
     return Section(
         title,
         [
-            _table("calibration", caption, scores.estimates(), list(METRICS["ece"].measures)),
+            measures_table("calibration", caption, scores.estimates(), list(METRICS["ece"].measures)),
             Plot("reliability", reliability, "confidence", "accuracy", series, diagonal="calibrated"),
             scores.signatures["ece"],
         ],
@@ -109,6 +114,11 @@ def ngram_section(scores: Scores, estimates: Estimates) -> Section:
         keys, caption = list(METRICS["novelty"].measures), "Percentage of n-grams that the document lacks"
         shown = [*_ends(scores), "reference"]
         series = [_series(label, ngrams.SIZES, [estimates[label][key] for key in keys]) for label in shown]
-        items += [_table("novelty", caption, estimates, keys), Plot("novelty", f"{caption}.", "n", "% novel", series)]
+        items += [
+            measures_table("novelty", caption, estimates, keys),
+            Plot("novelty", f"{caption}.", "n", "% novel", series),
+        ]
     caption = "Percentage of n-grams that repeat an earlier one"
-    return Section("N-grams", [*items, _table("repetition", caption, estimates, list(METRICS["repetition"].measures))])
+    return Section(
+        "N-grams", [*items, measures_table("repetition", caption, estimates, list(METRICS["repetition"].measures))]
+    )

@@ -182,7 +182,7 @@ class Stage:
         """What the trained weights depend on. The engine, the precision and the length of the run may change."""
         sections = ["seed", "model.dropout", "objective.", "data.lowercase", "data.max_", "train.freeze"]
         sections += [f"train.{key}" for key in ("batch_size", "lr", "warmup", "weight_decay", "max_grad_norm")]
-        sections += ["model.revision_memory", "model.drafts", "train.reviser_"] if self.objective.revises else []
+        sections += ["model.revision_memory", "model.drafts"] if self.objective.revises else []
         sections += ["candidates."] if self.objective.uses_candidates else []
         settings = {key: value for key, value in self.config.flat().items() if key.startswith(tuple(sections))}
         return settings | {
