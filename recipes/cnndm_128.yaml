@@ -1,17 +1,22 @@
 # The few-shot experiment of docs/results.md, sized for a CPU. That page says how to make the folder `data`.
-output_dir: runs/cnndm_256
+output_dir: runs/cnndm_128
 model:
   name: facebook/bart-large-cnn
   dropout: 0
+  drafts: 5
 data:
   train: data
-  validation: data
-  test: data
+  limit:
+    train: 128
   truncation: head
+candidates:
+  count: 8
+objective:
+  agreement_weight: 0.5
 train:
   epochs: 1
   batch_size: 4
+  micro_batch_tokens: 1024
   freeze: encoder
-validation:
+decode:
   revisions: 2
-  step_0_competes: false       # a row is the trained model, even if it is worse

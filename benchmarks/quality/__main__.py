@@ -20,7 +20,7 @@ _ROWS = {"BART": ("bart", 0), "BART in fp32": ("bart_float32", 0), "MLE": ("mle"
 _ROWS |= {label: ("segre", version) for version, label in enumerate((_DRAFT, _ONE, _TWO))}
 _ROWS |= {_MBR: ("segre_mbr", 0)}
 _PAIRS = [(label, "BART") for label in list(_ROWS)[1:]]
-_PAIRS += [(a, b) for b in ("BRIO", _DRAFT) for a in (_ONE, _TWO, _MBR)]
+_PAIRS += [(a, b) for b in ("MLE", "BRIO") for a in (_DRAFT, _TWO)] + [(a, _DRAFT) for a in (_ONE, _TWO, _MBR)]
 
 
 def _columns(path: Path, version: int) -> Columns:
