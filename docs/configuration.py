@@ -25,6 +25,7 @@ train:
 | `custom` | Your data: MLE first, length limits from the references, budgets in epochs, early stopping |
 | `cnndm`, `xsum` | The hub data sets with the project's defaults, for 1 and 5 epochs |
 | `paper_cnndm`, `paper_xsum` | The paper's equations and settings as printed |
+| `cnndm_128` | The few-shot experiment of [results.md](results.md) |
 | `pointer` | A pointer-generator Transformer from scratch, on CNN/DailyMail |
 
 ## Settings
