@@ -36,7 +36,7 @@ def test_from_a_wheel_and_from_git_the_main_job_runs_offline_in_a_clean_environm
     for name in command("git", "ls-files", "--cached", "--others", "--exclude-standard", cwd=ROOT).stdout.splitlines():
         if (ROOT / name).exists():
             (source / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, source / name)
+            shutil.copy(ROOT / name, source / name, follow_symlinks=False)
     for arguments in ("init", "add .", "-c user.name=test -c user.email=test@example.invalid commit -m test"):
         command("git", *arguments.split(), cwd=source)
     command(sys.executable, "-m", "venv", venv)

@@ -10,13 +10,24 @@ from runs import column, stored_files
 from segre_dist import Summarizer
 from segre_dist.pipeline.run import run
 from segre_dist.recipe import load_config
+from segre_dist.sweep.definition import load_sweep
+from segre_dist.sweep.local import conclude_sweep, run_points
 from tiny import read_jsonl
 
 
-@pytest.fixture(params=["0.1.0", "0.2.0"])
-def stored(request, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(FIXTURES / f"release_{request.param}", tmp_path / "stored"))
-    return tmp_path / "stored" / "run"
+@pytest.fixture
+def release(tmp_path, monkeypatch):
+    def enter(version):
+        folder = shutil.copytree(FIXTURES / f"release_{version}", tmp_path / "stored", symlinks=True)
+        monkeypatch.chdir(folder)
+        return folder
+
+    return enter
+
+
+@pytest.fixture(params=["0.1.0", "0.2.0", "0.3.0"])
+def stored(request, release):
+    return release(request.param) / "run"
 
 
 def test_its_model_writes_what_it_wrote(stored):
@@ -40,3 +51,26 @@ def test_its_run_is_finished_and_can_go_on(stored):
         re.findall(r"tokens:\w+", x["signature"]) for x in (first["validation_at_start"], last["validation"])
     )
     assert before == after, "scores that are compared have the same tokenizer"
+
+
+def test_a_stopped_online_run_goes_on_with_its_own_candidates(release):
+    folder = release("0.3.0")
+    first_row = read_jsonl(folder / "online" / "metrics.jsonl")[0]
+    run(load_config("online.yaml"), "test")
+    assert read_jsonl(folder / "online" / "metrics.jsonl")[0] == first_row
+    for name in ("loss", "grad_norm"):
+        wanted = [row[name] for row in read_jsonl(folder / "online_continued.jsonl")]
+        assert column(folder / "online", name) == pytest.approx(wanted, rel=1e-4)
+
+
+@pytest.mark.parametrize("name", ["grid.yaml", "sweep"])
+def test_a_finished_sweep_redoes_nothing_and_has_its_table(release, name):
+    folder = release("0.3.0")
+    results = [path for path in stored_files(folder / "sweep") if path.name not in ("sweep.json", "outcome.json")]
+    before, shared = {path: path.read_bytes() for path in results}, set((folder / "sweep" / "shared").iterdir())
+    grid = load_sweep(name)
+    run_points(grid)
+    conclude_sweep(grid)
+    assert {path: path.read_bytes() for path in before} == before
+    assert set((folder / "sweep" / "shared").iterdir()) == shared
+    assert (folder / "sweep" / "report" / "sweep.csv").read_bytes() == (folder / "sweep.csv").read_bytes()
