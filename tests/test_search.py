@@ -23,8 +23,8 @@ from segre_dist.model.weights import build
 from tiny import POSITIONS, random_sources, save_bart, stock_bart
 
 
-def freeze(pretrained, weights=None):
-    return FrozenModel(pretrained, (weights or pretrained.load_weights()).get, CPU, torch.float32)
+def freeze(pretrained, weights=None, dtype=torch.float32):
+    return FrozenModel(pretrained, (weights or pretrained.load_weights()).get, CPU, dtype)
 
 
 @pytest.fixture(scope="module")
@@ -58,11 +58,14 @@ def up_to_end(sequence):
     st.integers(0, 1000),
 )
 def test_search_equals_transformers(bart, search, forced_first, forced_last, seed):
+    """In float64, since among so many searches some beams tie within float32's rounding, which varies by processor."""
     forced = {"forced_bos_token_id": forced_first, "forced_eos_token_id": forced_last}
-    stock, sources = stock_bart(generation=forced), random_sources(3, seed)
+    stock, sources = stock_bart(generation=forced).double(), random_sources(3, seed)
     pretrained = Pretrained.open(bart)
     pretrained = replace(pretrained, generation=pretrained.generation | forced)
-    for source, found in zip(sources, draft_candidates(freeze(pretrained), sources, search), strict=True):
+    for source, found in zip(
+        sources, draft_candidates(freeze(pretrained, dtype=torch.float64), sources, search), strict=True
+    ):
         wanted = stock.generate(
             torch.tensor(source).long()[None],
             **search.generation_config(),

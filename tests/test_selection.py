@@ -32,11 +32,21 @@ def test_agreement_worked_by_hand(texts, wanted):
 
 
 def test_mbr_chooses_among_the_beams_of_generate(bart):
+    """`generate` sums scores in float32 and breaks ties at will, so it is an oracle only where no two beams tie. To
+    show that none do, its beams must also survive a change of the logits far above any processor's rounding."""
     summarizer, tokenizer = Summarizer.from_pretrained(bart, "float32"), Pretrained.open(bart).stock_tokenizer
-    places = []
-    for document, summary in zip(DOCUMENTS, summarizer.summarize(DOCUMENTS, beams=6, mbr="beams"), strict=True):
-        beams = stock_bart().generate(**tokenizer(document, return_tensors="pt"), num_beams=6, num_return_sequences=6)
-        texts = [np.array(beam[1 : beam.index(2, 1) + 1]) for beam in beams.tolist()]
+    documents, places, stocks = (
+        [row["document"] for row in random_rows(8, seed=1)],
+        [],
+        [stock_bart() for _ in range(3)],
+    )
+    for stock, size in zip(stocks, (0, 2e-5, -2e-5), strict=True):
+        stock.final_logits_bias += size * torch.randn(stock.final_logits_bias.shape, generator=torch.manual_seed(0))
+    for document, summary in zip(documents, summarizer.summarize(documents, beams=6, mbr="beams"), strict=True):
+        source = tokenizer(document, return_tensors="pt")
+        beams, *nudged = (stock.generate(**source, num_beams=6, num_return_sequences=6).tolist() for stock in stocks)
+        assert nudged == [beams, beams]
+        texts = [np.array(beam[1 : beam.index(2, 1) + 1]) for beam in beams]
         places.append(most_agreed(texts, SPECIAL))
         assert summary.versions[0].tokens == texts[places[-1]].tolist()
     assert any(places)
