@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import reduce
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 import yaml
 from pydantic import ValidationError
@@ -12,8 +12,6 @@ from segre_dist.config import Config, Section
 from segre_dist.errors import UserError, suggestion
 from segre_dist.files import atomic_file
 from segre_dist.shipped import shipped
-
-S = TypeVar("S", bound=Section)
 
 _KEYS = [key for key, _ in Config.settings()]
 _SECTIONS = sorted({key.rpartition(".")[0] for key in _KEYS if "." in key})
@@ -46,7 +44,7 @@ def layered_config(recipe: str, folder: Path, layers: Iterable[dict[str, Setting
     return checked(Config, nested, {key: setting.origin for key, setting in settings.items()})
 
 
-def checked(section: type[S], values: Mapping[str, Any], origins: Mapping[str, str] | None = None) -> S:
+def checked[S: Section](section: type[S], values: Mapping[str, Any], origins: Mapping[str, str] | None = None) -> S:
     """Builds a section of the config, with the first mistake as a `UserError`."""
     try:
         return section.model_validate(values)

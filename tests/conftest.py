@@ -9,6 +9,7 @@ import pytest
 import torch
 from hypothesis import settings
 
+import forks
 from segre_dist.pipeline.run import run
 from segre_dist.recipe import load_config
 from tiny import random_rows, save_bart, write_jsonl
@@ -21,6 +22,26 @@ BIN = Path(sys.executable).parent
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"
 CPU = torch.device("cpu")
+
+# Other processes fail on a deprecated call of ours too, as pyproject.toml makes this one do. Python 3.12 would take
+# the pattern for a module's name.
+_OURS = "/segre_|benchmarks|__main__/"
+os.environ["PYTHONWARNINGS"] = ",".join(f"error::{kind}Warning:{_OURS}" for kind in ("Deprecation", "Future"))
+
+_LONGEST = ["engines", "real_weights", "signals", "benchmarks", "install", "fused", "manual"]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A worker takes a whole group, by default a file. The longest go first, so that the workers end together."""
+
+    def group(item):
+        return item.get_closest_marker("xdist_group").args[0]
+
+    for item in items:
+        if not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(item.path.stem.removeprefix("test_")))
+    items.sort(key=lambda item: _LONGEST.index(group(item)) if group(item) in _LONGEST else len(_LONGEST))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -95,7 +116,11 @@ def real_data():
 
 
 def command(*arguments, fails=False, timeout=600, **options):
-    done = subprocess.run(list(map(str, arguments)), capture_output=True, text=True, timeout=timeout, **options)
+    """`segre` starts from nothing only if it gets an environment or an input of its own."""
+    if arguments[0] == "segre" and set(options) <= {"cwd"}:
+        done = forks.run(arguments[1:], timeout, **options)
+    else:
+        done = subprocess.run(list(map(str, arguments)), capture_output=True, text=True, timeout=timeout, **options)
     assert bool(done.returncode) == fails, done.stdout + done.stderr
     return done
 

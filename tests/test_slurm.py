@@ -11,7 +11,7 @@ from conftest import ROOT, command, wait_until
 from runs import assert_match, column, rows_logged
 from tiny import random_rows, read_jsonl, write_jsonl
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("signals"), pytest.mark.usefixtures("one_thread")]
 SLURM = ROOT / "slurm"
 
 
@@ -42,16 +42,23 @@ class Cluster:
         wait_until(lambda: not self("squeue", "--noheader"), timeout=900, pause=0.5)
 
 
-@pytest.fixture
-def slurm(tmp_path):
+@pytest.fixture(scope="module")
+def started(tmp_path_factory):
     if not shutil.which("sbatch"):
         pytest.skip("run slurm/local_cluster.sh install")
-    started = command("bash", "-c", 'eval "$("$0" start)" && env -0', SLURM / "local_cluster.sh").stdout
-    cluster = Cluster(dict(line.split("=", 1) for line in started.split("\0") if line), tmp_path)
-    assert "SLURM_CONF" in cluster.environment
-    yield cluster
+    printed = command("bash", "-c", 'eval "$("$0" start)" && env -0', SLURM / "local_cluster.sh").stdout
+    environment = dict(line.split("=", 1) for line in printed.split("\0") if line)
+    assert "SLURM_CONF" in environment
+    yield environment
+    command(SLURM / "local_cluster.sh", "stop", env=environment)
+
+
+@pytest.fixture
+def slurm(started, tmp_path):
+    yield (cluster := Cluster(dict(started), tmp_path))
     print(cluster("squeue", "--states=all", "--format=%i %j %T %r"))
-    cluster(SLURM / "local_cluster.sh", "stop")
+    cluster("scancel", "--me", "--full", "--signal=KILL")
+    cluster.drain()
 
 
 def test_two_nodes_are_stopped_three_times_and_finish(slurm, go, recipe, tmp_path):

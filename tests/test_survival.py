@@ -2,42 +2,27 @@
 
 import itertools
 import json
-import multiprocessing
 import os
 import random
-import resource
 import shutil
 import signal
 import sys
-import tempfile
 import time
 
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+import forks
 from conftest import checkpoint_tensors, wait_until
 from runs import assert_same_run, kept, rows_logged
 from segre_dist import UserError
-from segre_dist.cli import main
 from segre_dist.lock import Busy, Lock
 from segre_dist.model.pretrained import Pretrained
 from segre_dist.recipe import load_config
 from segre_dist.train.disk import Footprint, require_space
 from tiny import random_rows, read_jsonl, write_jsonl
 
-# Forked from a process that has imported everything, a job starts in milliseconds.
-FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(["segre_dist.parallel.fsdp", "transformers.models.bart.modeling_bart", __name__])
-
-
-def _command(arguments, log, environment, largest_file):
-    os.environ.update(environment)
-    tempfile.tempdir = None
-    os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), 2)
-    if largest_file:
-        resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file))
-    sys.argv = ["segre", *arguments]
-    main()
+pytestmark = pytest.mark.xdist_group("signals")
 
 
 class Job:
@@ -49,8 +34,7 @@ class Job:
             task = dict(JOB_ID=os.getpid(), STEP_ID=step, STEP_NUM_TASKS=2, STEP_NUM_NODES=1, PROCID=rank, LOCALID=rank)
             environment |= {f"SLURM_{key}": str(value) for key, value in task.items()} | {"TMPDIR": str(folder.parent)}
         arguments = ["run", str(recipe), f"output_dir={folder}", *settings]
-        self.process = FORKS.Process(target=_command, args=(arguments, self.log, environment, largest_file))
-        self.process.start()
+        self.process = forks.start(arguments, {2: self.log}, environment, largest_file=largest_file)
 
     def signal_when(self, condition, number):
         wait_until(lambda: condition() or not self.process.is_alive(), pause=0.001)
@@ -198,8 +182,8 @@ def _contend(folder, start):
 
 
 def test_one_of_many_contenders_wins(tmp_path):
-    start = FORKS.Barrier(6)
-    contenders = [FORKS.Process(target=_contend, args=(tmp_path, start)) for _ in range(6)]
+    start = forks.FORKS.Barrier(6)
+    contenders = [forks.FORKS.Process(target=_contend, args=(tmp_path, start)) for _ in range(6)]
     for one in contenders:
         one.start()
     for one in contenders:

@@ -70,7 +70,7 @@ def references() -> Iterator[None]:
 def launch(kernel: Any, grid: tuple[int, ...], *arguments: Any, **constants: Any) -> None:
     """Triton launches on the current GPU, which need not be the one that holds the tensors."""
     with torch.cuda.device_of(arguments[0]):
-        kernel[grid](*arguments, **constants)
+        kernel[grid](*arguments, enable_fp_fusion=True, **constants)  # a default that Triton is about to change
 
 
 def upload(values: NDArray[Any], device: torch.device) -> Tensor:

@@ -19,7 +19,7 @@ def has_onednn(device: torch.device) -> bool:
 def has_native_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return _ONEDNN and torch.cpu._is_avx512_bf16_supported()
+    return _ONEDNN and torch.cpu.get_capabilities().get("avx512_bf16", False)
 
 
 def compute_dtype(x: Tensor) -> torch.dtype:

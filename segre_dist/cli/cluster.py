@@ -1,11 +1,28 @@
 """The commands for many jobs, and for nodes without a network."""
 
+__lazy_modules__ = [
+    "segre_dist.pipeline.downloads",
+    "segre_dist.recipe",
+    "segre_dist.sweep.definition",
+    "segre_dist.sweep.listing",
+    "segre_dist.sweep.local",
+    "segre_dist.sweep.point",
+    "segre_dist.sweep.submit",
+]
+
 from typing import Annotated
 
 import typer
 
 from segre_dist import stopping
 from segre_dist.errors import UserError
+from segre_dist.pipeline.downloads import fetch as fetch_all
+from segre_dist.recipe import load_config
+from segre_dist.sweep.definition import is_sweep, load_sweep
+from segre_dist.sweep.listing import list_points
+from segre_dist.sweep.local import conclude_sweep, run_points
+from segre_dist.sweep.point import run_point
+from segre_dist.sweep.submit import submit_sweep
 
 app = typer.Typer()
 
@@ -31,26 +48,16 @@ def sweep(
         raise UserError("Choose one of --list, --index, --submit and --conclude.")
     if not (list_ or submit or conclude):
         stopping.listen()
-    from segre_dist.sweep.definition import load_sweep
-
     grid = load_sweep(sweep, overrides or ())
     if index is not None:
         if not 0 <= index < len(grid.points):
             raise UserError(f"--index {index}: this sweep has the points 0 to {len(grid.points) - 1}.")
-        from segre_dist.sweep.point import run_point
-
         run_point(grid, grid.points[index])
     elif list_:
-        from segre_dist.sweep.listing import list_points
-
         list_points(grid)
     elif submit:
-        from segre_dist.sweep.submit import submit_sweep
-
         submit_sweep(grid)
     else:
-        from segre_dist.sweep.local import conclude_sweep, run_points
-
         if not conclude:
             run_points(grid)
         conclude_sweep(grid)
@@ -62,13 +69,8 @@ def fetch(
     overrides: Overrides = None,
 ) -> None:
     """Download every model and data set that a job will need. Run it where there is a network."""
-    from segre_dist.recipe import load_config
-    from segre_dist.sweep.definition import is_sweep, load_sweep
-
     if is_sweep(recipe):
         configs = [point.config for point in load_sweep(recipe, overrides or ()).points]
     else:
         configs = [load_config(recipe, overrides or ())]
-    from segre_dist.pipeline.downloads import fetch
-
-    fetch(configs)
+    fetch_all(configs)

@@ -1,15 +1,18 @@
-"""Each command imports what it runs only after its arguments are checked, since torch takes seconds to load."""
+"""The commands of a run. Here and in the other commands imports are lazy, since torch takes seconds to load."""
 
-from typing import TYPE_CHECKING, Annotated
+__lazy_modules__ = ["segre_dist.pipeline.locations", "segre_dist.pipeline.run", "segre_dist.recipe"]
+
+from typing import Annotated
 
 import typer
 
 from segre_dist import stopping
 from segre_dist.cli import cluster, doctor, files, scoring, summarize
 from segre_dist.errors import UserError
-
-if TYPE_CHECKING:
-    from segre_dist.pipeline.run import Goal
+from segre_dist.pipeline.locations import check_locations
+from segre_dist.pipeline.run import Goal, Part
+from segre_dist.pipeline.run import run as run_pipeline
+from segre_dist.recipe import load_config
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(summarize.app)
@@ -30,15 +33,9 @@ def _options(local_rank: Annotated[int, typer.Option("--local_rank", hidden=True
 
 def _run_until(goal: "Goal", recipe: str, overrides: list[str] | None, part: tuple[int, int] | None = None) -> None:
     stopping.listen()
-    from segre_dist.recipe import load_config
-
     config = load_config(recipe, overrides or ())
-    from segre_dist.pipeline.locations import check_locations
-
     check_locations(config)
-    from segre_dist.pipeline.run import Part, run
-
-    run(config, goal, Part(*part) if part else None)
+    run_pipeline(config, goal, Part(*part) if part else None)
 
 
 @app.command()

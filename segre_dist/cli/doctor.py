@@ -1,6 +1,12 @@
 """The command that checks an installation."""
 
+__lazy_modules__ = ["segre_dist.doctor.examine", "segre_dist.model.precision"]
+
 import typer
+
+from segre_dist import console
+from segre_dist.doctor.examine import examine
+from segre_dist.model.precision import default_device
 
 app = typer.Typer()
 
@@ -9,10 +15,6 @@ app = typer.Typer()
 def doctor() -> None:
     """Check the installation and this device's kernels, and say what to install or change."""
     from transformers.utils import logging
-
-    from segre_dist import console
-    from segre_dist.doctor.examine import examine
-    from segre_dist.model.precision import default_device
 
     logging.disable_progress_bar()
     failed = False

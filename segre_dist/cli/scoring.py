@@ -1,13 +1,27 @@
 """The commands that judge finished text."""
 
+__lazy_modules__ = [
+    "segre_dist.data.readers.lines",
+    "segre_dist.metrics",
+    "segre_dist.metrics.predictions",
+    "segre_dist.report.run",
+    "segre_dist.sweep.report",
+]
+
 import json
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
+from segre_dist import console
+from segre_dist.data.readers.lines import File
 from segre_dist.errors import UserError
+from segre_dist.metrics import catalogue, evaluation, outcome, scores, text_files
+from segre_dist.metrics.predictions import paired, read_predictions
 from segre_dist.metrics.settings import Settings, run_model
+from segre_dist.report.run import write_run_report
+from segre_dist.sweep.report import write_sweep_report
 
 app = typer.Typer()
 
@@ -65,10 +79,6 @@ def evaluate(
     ] = None,
 ) -> None:
     """Score predictions, with an interval for each number and a row for each revision."""
-    from segre_dist.data.readers.lines import File
-    from segre_dist.metrics import catalogue, evaluation, outcome, scores, text_files
-    from segre_dist.metrics.predictions import paired, read_predictions
-
     names = catalogue.parse_metrics(metrics)
     inputs = [path for path in (predictions, *(references or ()), documents, baseline) if path]
     if output and output.exists() and any(map(output.samefile, inputs)):
@@ -119,17 +129,10 @@ def report(
     ] = None,
 ) -> None:
     """Write report.html, one page of tables, plots and cases, and each table as CSV, Markdown and LaTeX."""
-    from segre_dist import console
-    from segre_dist.metrics.catalogue import parse_metrics
-
     if (folder / "sweep.json").is_file():
         if metrics is not None:
             raise UserError(f"--metrics is for one run, such as a folder in {folder / 'points'}.")
-        from segre_dist.sweep.report import write_sweep_report
-
         page = write_sweep_report(folder)
     else:
-        from segre_dist.report.run import write_run_report
-
-        page = write_run_report(folder, () if metrics is None else parse_metrics(metrics))
+        page = write_run_report(folder, () if metrics is None else catalogue.parse_metrics(metrics))
     console.show(f"Report: {page}")

@@ -1,12 +1,25 @@
 """The command that writes summaries."""
 
+__lazy_modules__ = [
+    "segre_dist.config",
+    "segre_dist.data.columns",
+    "segre_dist.data.inputs",
+    "segre_dist.pipeline.summarize",
+    "segre_dist.recipe",
+]
+
 import sys
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
+from segre_dist.config import DecodeOptions
+from segre_dist.data.columns import Columns
+from segre_dist.data.inputs import STANDARD_INPUT, Inputs
 from segre_dist.errors import UserError
+from segre_dist.pipeline.summarize import summarize_inputs
+from segre_dist.recipe import checked
 
 app = typer.Typer()
 
@@ -46,17 +59,9 @@ def summarize(
     summary_column: Annotated[str | None, typer.Option(metavar="NAME", help="The same for the references.")] = None,
 ) -> None:
     """Summarize documents. Options mean what they do in transformers, and default to the checkpoint's."""
-    from segre_dist.config import DecodeOptions
-    from segre_dist.recipe import checked
-
     options = checked(DecodeOptions, {name: context.params[name] for name in DecodeOptions.model_fields})
     if not inputs and sys.stdin.isatty():
         raise UserError("Name a file to summarize, or pipe text in. To type it, name - and end with Ctrl-D.")
-    from segre_dist.data.columns import Columns
-    from segre_dist.data.inputs import STANDARD_INPUT, Inputs
-
     columns = Columns(document_column, summary_column, "--{}-column NAME")
     with Inputs(inputs or [STANDARD_INPUT], columns, lines) as documents:
-        from segre_dist.pipeline.summarize import summarize_inputs
-
         summarize_inputs(model, documents, output, options, dtype, truncation)

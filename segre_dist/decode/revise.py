@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice, repeat
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -20,8 +19,6 @@ from segre_dist.decode.settings import Search
 from segre_dist.decode.steppers import GraphStepper, Memory, ShrinkingStepper
 from segre_dist.model.layers import within
 from segre_kernels.backend import uses_triton
-
-T = TypeVar("T")
 
 # The most documents, and the most beams over all of them, in one batch.
 _BATCH_LIMITS = {"cpu": (32, 256), "cuda": (32, 512)}
@@ -46,7 +43,7 @@ def draft_and_revise(
         yield from EncodedBatch(frozen, encoded, search).versions(revisions, given)
 
 
-def batches(frozen: FrozenModel, sources: Iterable[T], search: Search) -> Iterator[list[T]]:
+def batches[T](frozen: FrozenModel, sources: Iterable[T], search: Search) -> Iterator[list[T]]:
     documents, beams = _BATCH_LIMITS[frozen.device.type]
     if uses_triton(frozen.device):
         beams = min(beams, _CACHED_TOKENS // search.max_length)

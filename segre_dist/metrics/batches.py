@@ -1,14 +1,11 @@
 """Batches for the metrics that run a model."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
-
-T = TypeVar("T")
 
 _TOKENS = {"cpu": 1024, "cuda": 16384}
 
 
-def batches(items: Iterable[T], size: Callable[[T], int], device: str) -> Iterator[list[T]]:
+def batches[T](items: Iterable[T], size: Callable[[T], int], device: str) -> Iterator[list[T]]:
     """Items of like size together, the largest first, within a budget of tokens that suits the kind of device."""
     waiting = sorted(items, key=size)
     while waiting:

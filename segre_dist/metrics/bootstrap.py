@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
-K = TypeVar("K")
 
 RESAMPLES = 1000
 _AT_ONCE = 5  # resamples in memory
@@ -60,13 +59,13 @@ def signature(seed: int) -> str:
     return f"interval|bootstrap:percentile|level:95|resamples:{RESAMPLES}|seed:{seed}"
 
 
-def estimates(columns: Mapping[K, Column], seed: int = 0) -> dict[K, Estimate]:
+def estimates[K](columns: Mapping[K, Column], seed: int = 0) -> dict[K, Estimate]:
     """All columns are over the same documents."""
     resampled = _resampled(list(columns.values()), seed)
     return {key: _estimate(column.value, row) for (key, column), row in zip(columns.items(), resampled, strict=True)}
 
 
-def differences(pairs: Mapping[K, tuple[Column, Column]], seed: int = 0) -> dict[K, Difference]:
+def differences[K](pairs: Mapping[K, tuple[Column, Column]], seed: int = 0) -> dict[K, Difference]:
     """The first of each pair minus the second, with a paired bootstrap's interval and a randomisation test's p."""
     columns = [column for pair in pairs.values() for column in pair]
     resampled = _resampled(columns, seed)

@@ -1,5 +1,12 @@
 """Every metric behind one interface: from a list of outputs to a column for each of its measures."""
 
+__lazy_modules__ = [
+    "segre_dist.metrics",
+    "segre_dist.metrics.bartscore",
+    "segre_dist.metrics.bertscore",
+    "segre_dist.metrics.levenshtein",
+]
+
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -8,8 +15,11 @@ import numpy as np
 
 from segre_dist import console
 from segre_dist.errors import UserError, suggestion
-from segre_dist.metrics import ngrams, rouge
+from segre_dist.metrics import calibration, ngrams, rouge
+from segre_dist.metrics.bartscore import BartScore
+from segre_dist.metrics.bertscore import BertScore
 from segre_dist.metrics.bootstrap import Array, Column
+from segre_dist.metrics.levenshtein import SIGNATURE, distance
 from segre_dist.metrics.predictions import Choices, Field, Prediction
 from segre_dist.metrics.settings import Settings
 from segre_dist.metrics.words import Tokenizer, is_other_script, unicode_words
@@ -80,8 +90,6 @@ def _length(outputs: Sequence[Output], settings: Settings) -> Scored:
 
 
 def _levenshtein(outputs: Sequence[Output], settings: Settings) -> Scored:
-    from segre_dist.metrics.levenshtein import SIGNATURE, distance
-
     nearest = _each(outputs, lambda one: min(distance(one.text, reference) for reference in one.of.references))
     moved = [np.nan if one.previous is None else distance(one.text, one.previous) for one in outputs]
     return Scored(SIGNATURE, [Column.mean_of(nearest), Column.mean_of(moved)])
@@ -101,8 +109,6 @@ def _repetition(outputs: Sequence[Output], settings: Settings) -> Scored:
 
 
 def _ece(outputs: Sequence[Output], settings: Settings) -> Scored:
-    from segre_dist.metrics import calibration
-
     for one in outputs:
         if one.choices is None:
             raise UserError(
@@ -143,16 +149,12 @@ def _by_model(name: str, scorer: Any, outputs: Sequence[Output], settings: Setti
 
 
 def _bertscore(outputs: Sequence[Output], settings: Settings) -> Scored:
-    from segre_dist.metrics.bertscore import BertScore
-
     scorer = BertScore(settings.bertscore_model, settings.bertscore_layer, rescale=settings.rescale)
     raw = _by_model("bertscore", scorer, outputs, settings, "max")
     return Scored(raw.signature, [Column.mean_of(100 * column.by_document) for column in raw.columns], raw.counts)
 
 
 def _bartscore(outputs: Sequence[Output], settings: Settings) -> Scored:
-    from segre_dist.metrics.bartscore import BartScore
-
     return _by_model("bartscore", BartScore(settings.bartscore_model), outputs, settings, "mean")
 
 

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Callable, Mapping
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -11,23 +10,21 @@ from transformers import BartConfig
 from segre_dist.model.architecture import is_pegasus
 from segre_dist.model.segre import Encoders
 
-M = TypeVar("M", bound=Encoders)
-
 # Returns a whole fp32 tensor by its name. It may be a collective, so all ranks must ask in the same order.
 ReadWeight = Callable[[str], Tensor]
 
 
-def skeleton(kind: type[M], config: BartConfig, revises: bool) -> M:
+def skeleton[M: Encoders](kind: type[M], config: BartConfig, revises: bool) -> M:
     """A model with names and shapes but no values."""
     with torch.device("meta"):
         return kind(config, revises)
 
 
-def count_parameters(kind: type[M], config: BartConfig, revises: bool) -> int:
+def count_parameters[M: Encoders](kind: type[M], config: BartConfig, revises: bool) -> int:
     return sum(parameter.numel() for parameter in skeleton(kind, config, revises).parameters())
 
 
-def build(kind: type[M], config: BartConfig, revises: bool, read: ReadWeight, device: torch.device) -> M:
+def build[M: Encoders](kind: type[M], config: BartConfig, revises: bool, read: ReadWeight, device: torch.device) -> M:
     """An fp32 model with its own copy of each tensor."""
     model = skeleton(kind, config, revises)
     model.load_state_dict({name: read(name).to(device, copy=True) for name in model.state_dict()}, assign=True)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pkgutil import resolve_name
-from typing import ClassVar, NamedTuple, Self, TypeVar
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -18,14 +18,13 @@ from segre_dist.data.packing import Request, ScoreBatch
 from segre_dist.data.tokenizer import Text, Tokenizer, Tokens
 from segre_dist.errors import UserError
 from segre_dist.model.pretrained import Pretrained
-from segre_dist.model.segre import TokenScores
-from segre_dist.model.weights import M, ReadWeight, build
+from segre_dist.model.segre import Encoders, TokenScores
+from segre_dist.model.weights import ReadWeight, build
 
-T = TypeVar("T")
 Values = NDArray[np.float32]
 
 
-def look_up(setting: str, name: str, shipped: Mapping[str, T]) -> T:
+def look_up[T](setting: str, name: str, shipped: Mapping[str, T]) -> T:
     """By its name, or as module:attribute in the user's own code."""
     try:
         return shipped[name] if name in shipped else resolve_name(name)
@@ -89,7 +88,7 @@ class Objective(ABC):
         # Copies of the model that take no gradient. Checkpoints store them by these names.
         self.side_models = nn.ModuleDict()
 
-    def add_side_model(
+    def add_side_model[M: Encoders](
         self, name: str, kind: type[M], pretrained: Pretrained, read: ReadWeight, device: torch.device
     ) -> M:
         """A copy of the model as it is now, without dropout."""

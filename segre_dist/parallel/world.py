@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -13,8 +13,6 @@ from torch import Tensor
 
 from segre_dist import console, stopping
 from segre_dist.lock import Busy, Lock
-
-T = TypeVar("T")
 
 _STOP_KEY = "segre/stop"
 _RETRY = 2.0  # seconds between tries for a busy folder
@@ -53,27 +51,27 @@ class World:
             dist.all_reduce(values)
         return values
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         """Every rank's value, on every rank."""
         values: list[Any] = [value] * self.size
         if self.size > 1:
             dist.all_gather_object(values, value)
         return values
 
-    def agreed(self, value: T) -> T:
+    def agreed[T](self, value: T) -> T:
         """Rank 0's value. Other nodes may see a shared file system as it was some seconds ago."""
         return self.gather(value)[0]
 
-    def share(self, items: Sequence[T]) -> Sequence[T]:
+    def share[T](self, items: Sequence[T]) -> Sequence[T]:
         """This rank's part. Each item goes to exactly one rank."""
         return items[self.rank :: self.size]
 
-    def merge(self, results: Iterator[T], total: int) -> Iterator[T]:
+    def merge[T](self, results: Iterator[T], total: int) -> Iterator[T]:
         """The results for every rank's `share` of `total` items, in the order of the items, as they come."""
         for _ in range(0, total, self.size):
             yield from (result for result in self.gather(next(results, None)) if result is not None)
 
-    def until_stopped(self, results: Iterable[T]) -> Iterator[T]:
+    def until_stopped[T](self, results: Iterable[T]) -> Iterator[T]:
         """Ends early once any rank has had a signal. It is no collective, so callers then count what all ranks did."""
         for result in results:
             yield result

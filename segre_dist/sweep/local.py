@@ -1,9 +1,13 @@
 """Runs a sweep's points one after another on this machine, and draws the conclusion."""
 
+__lazy_modules__ = ["torch"]
+
 import subprocess
 import sys
 import time
 from contextlib import suppress
+
+import torch
 
 from segre_dist import console, stopping
 from segre_dist.errors import UserError
@@ -35,8 +39,6 @@ def run_points(sweep: Sweep) -> None:
 
 
 def _launcher(engine: str | None) -> list[str]:
-    import torch  # slow, and a finished sweep does not need it
-
     ranks = max(torch.cuda.device_count(), 1)
     if engine == "single" or (engine is None and ranks == 1):
         return []
