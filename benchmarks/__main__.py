@@ -14,9 +14,9 @@ from benchmarks.line import HEADER
 from benchmarks.start_lines import starts
 from benchmarks.update_lines import updates
 from segre_dist import console
-from segre_dist.data.columns import DOCUMENT, SUMMARY
-from segre_dist.data.readers.jsonl import read_rows
 from segre_dist.model.precision import default_device
+from segre_dist.readers.columns import DOCUMENT, SUMMARY
+from segre_dist.readers.jsonl import read_rows
 from segre_kernels.linear import has_native_bfloat16, has_onednn
 
 _WORK = ["search", "candidates", "revision", "update", "brio", "start"]

@@ -6,9 +6,9 @@ from functools import cache
 
 from transformers import BartConfig
 
-from segre_dist.data.packing import Request
 from segre_dist.data.tokenizer import Text
-from segre_dist.model.segre import Encoders, SeGRe
+from segre_dist.model.batch import Request
+from segre_dist.model.seq2seq import Encoders, Seq2Seq
 from segre_dist.model.weights import count_parameters
 
 _LOGITS_BYTES = 2 << 26  # one chunk of the output layer
@@ -62,7 +62,7 @@ def operations(config: BartConfig, request: Request, frozen: bool = False, stock
 @cache
 def _parameters(settings: str) -> tuple[int, int]:
     config = BartConfig.from_dict(json.loads(settings))
-    return count_parameters(SeGRe, config, True), count_parameters(Encoders, config, True)
+    return count_parameters(Seq2Seq, config, True), count_parameters(Encoders, config, True)
 
 
 def traffic(config: BartConfig, engine: str, micro_batches: int) -> int:

@@ -14,23 +14,23 @@ from benchmarks.peer_search import Decoded, timed
 from segre_dist import Summarizer
 from segre_dist.config import CandidatesConfig, DecodeOptions
 from segre_dist.data.tokenizer import Tokens
-from segre_dist.decode.frozen import FrozenModel
+from segre_dist.decode.inference import InferenceModel
 from segre_dist.decode.revise import EncodedBatch, draft_candidates
-from segre_dist.decode.settings import Search
+from segre_dist.decode.search import Search
+from segre_dist.model.folder import ModelFolder
 from segre_dist.model.precision import default_device, resolve_dtype
-from segre_dist.model.pretrained import Pretrained
 from segre_kernels.packed_weights import fits_float16
 
 
 def save_as_if_trained(model: str, folder: Path) -> None:
     """With a second encoder, and with every weight moved by a millionth, so that it needs all of fp32."""
-    pretrained = Pretrained.open(model).with_extras(revises=True)
+    pretrained = ModelFolder.open(model).with_extras(revises=True)
     weights = {name: weight * (1 + 1e-6) for name, weight in pretrained.load_weights().items()}
     folder.mkdir()
     pretrained.save(folder, weights, Search.of(pretrained, DecodeOptions()).generation_config())
 
 
-def _sources(pretrained: Pretrained, documents: Sequence[str]) -> list[Tokens]:
+def _sources(pretrained: ModelFolder, documents: Sequence[str]) -> list[Tokens]:
     return [text.tokens for text in pretrained.tokenizer.encode(documents, pretrained.extras.max_source_length)]
 
 
@@ -38,13 +38,13 @@ def ours(
     model: str, documents: Sequence[str], dtype: str, beams: int, rates: Rates, diverse: bool = False
 ) -> tuple[Decoded, float]:
     """From text to text, and the floor of its time."""
-    pretrained, rows = Pretrained.open(model).with_extras(revises=False), []
-    frozen = FrozenModel.load(pretrained, dtype, default_device())
-    frozen.model.decoder.register_forward_pre_hook(lambda _, inputs: rows.append(len(inputs[0])))
+    pretrained, rows = ModelFolder.open(model).with_extras(revises=False), []
+    inference = InferenceModel.load(pretrained, dtype, default_device())
+    inference.model.decoder.register_forward_pre_hook(lambda _, inputs: rows.append(len(inputs[0])))
 
     def plain(texts: Sequence[str], min_length: int | None = None, max_length: int | None = None) -> list[str]:
         rows.clear()
-        found = Summarizer(frozen).summarize(
+        found = Summarizer(inference).summarize(
             texts, beams=beams, revisions=0, min_length=min_length, max_length=max_length
         )
         return [summary.text for summary in found]
@@ -54,12 +54,12 @@ def ours(
         search = Search.of(pretrained, DecodeOptions.model_validate(lengths)).for_candidates(
             CandidatesConfig(count=beams)
         )
-        pools = draft_candidates(frozen, _sources(pretrained, texts), search)
+        pools = draft_candidates(inference, _sources(pretrained, texts), search)
         spelt = [[pretrained.tokenizer.decode(one.text.tokens) for one in pool] for pool in pools]
         return [pool[0] for pool in spelt]
 
-    decoded, table = timed(candidates if diverse else plain, documents), frozen.model.shared
-    weight_size = resolve_dtype(dtype, frozen.device).itemsize
+    decoded, table = timed(candidates if diverse else plain, documents), inference.model.shared
+    weight_size = resolve_dtype(dtype, inference.device).itemsize
     sizes = (2 if weight_size == 4 and table.is_cpu and fits_float16(table) else weight_size, table.element_size())
     lengths = list(map(len, _sources(pretrained, documents)))
     return decoded, search_floor(pretrained.config, lengths, rows, beams, sizes, rates)
@@ -73,19 +73,19 @@ class Revised(NamedTuple):
 
 def revisions(model: str, documents: Sequence[str], dtype: str) -> tuple[Revised, Revised]:
     """Of those documents whose revision changes the text: one at a time, and as one batch."""
-    pretrained = Pretrained.open(model)
-    frozen, search = FrozenModel.load(pretrained, dtype, default_device()), Search.of(pretrained, DecodeOptions())
+    pretrained = ModelFolder.open(model)
+    inference, search = InferenceModel.load(pretrained, dtype, default_device()), Search.of(pretrained, DecodeOptions())
     marks: list[float] = []
 
     def mark(*_: object) -> None:
-        if frozen.device.type == "cuda":
+        if inference.device.type == "cuda":
             torch.cuda.synchronize()
         marks.append(time.perf_counter())
 
-    frozen.model.encoder.register_forward_hook(mark)
+    inference.model.encoder.register_forward_hook(mark)
 
     def run(sources: Sequence[Tokens], search: Search) -> tuple[bool, float, float]:
-        batch, everyone = EncodedBatch(frozen, sources, search), range(len(sources))
+        batch, everyone = EncodedBatch(inference, sources, search), range(len(sources))
         drafts = [found[0].text.tokens for found in batch.search(everyone)]
         mark()
         revised = batch.revise(everyone, drafts)[0][0].text.tokens

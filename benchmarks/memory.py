@@ -22,9 +22,9 @@ from benchmarks import cost
 from segre_dist import console
 from segre_dist.config import Config, DataConfig
 from segre_dist.data.tokenizer import Text
+from segre_dist.model.folder import ModelFolder
 from segre_dist.model.precision import resolve_dtype
-from segre_dist.model.pretrained import Pretrained
-from segre_dist.model.segre import SeGRe
+from segre_dist.model.seq2seq import Seq2Seq
 from segre_dist.model.weights import build
 from segre_dist.objectives import build_objective
 from segre_dist.objectives.base import Example
@@ -82,13 +82,13 @@ class _Traffic(TorchDispatchMode):
         return operator(*args, **(kwargs or {}))
 
 
-def measure_gb(pretrained: Pretrained, name: str, world: World) -> tuple[float, float]:
+def measure_gb(pretrained: ModelFolder, name: str, world: World) -> tuple[float, float]:
     """The peak and the traffic of an update."""
     config = Config(data=DataConfig(train=""), engine=name).changed(train={"precision": "bfloat16"})
     make_engine, dtype = choose_engine(config, world), resolve_dtype(config.train.precision, world.device)
     gc.collect()
     before = _in_use(world.device)
-    model = build(SeGRe, pretrained.config, True, pretrained.load_weights().pop, world.device)
+    model = build(Seq2Seq, pretrained.config, True, pretrained.load_weights().pop, world.device)
     engine = make_engine(model, config.train, dtype, world)
     objective = build_objective(config.objective, pretrained, engine.read, world.device)
     text = Text(np.array([0, 9, 2], np.int32))
@@ -110,7 +110,7 @@ def main() -> None:
     parser.add_argument("--model", default="facebook/bart-base")
     parser.add_argument("--engines", nargs="+", default=["zero1", "zero2", "zero3", "fsdp"])
     options = parser.parse_args()
-    pretrained = Pretrained.open(options.model).with_extras(revises=True)
+    pretrained = ModelFolder.open(options.model).with_extras(revises=True)
     with join_world(options.engines[0]) as world:
         for name in options.engines:
             formula = cost.state_gb(pretrained.config, name, world.size)

@@ -18,16 +18,16 @@ import numpy as np
 
 from segre_dist import console
 from segre_dist.config import ScratchConfig
-from segre_dist.data.columns import DOCUMENT
-from segre_dist.data.readers.jsonl import read_rows, write_rows
 from segre_dist.model.scratch import save_random_model
+from segre_dist.readers.columns import DOCUMENT
+from segre_dist.readers.jsonl import read_rows, write_rows
 
 _MODEL = ScratchConfig(vocabulary=512, width=16, layers=1, heads=1)
 _DOCUMENT_WORDS, _SUMMARY_WORDS, _MAX_LENGTH, _BATCH = 24, 6, 17, 256
 
 
 def rows(words: Sequence[str], count: int) -> Iterator[dict[str, str]]:
-    for index, start in enumerate(np.random.default_rng(0).integers(len(words) - _DOCUMENT_WORDS, size=count)):
+    for index, start in enumerate(np.random.default_rng(0).integers(len(words) - _DOCUMENT_WORDS, size=count).tolist()):
         own = words[start : start + _DOCUMENT_WORDS]
         yield {"id": str(index), "document": " ".join(own), "summary": " ".join(own[:_SUMMARY_WORDS])}
 

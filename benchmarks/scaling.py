@@ -14,11 +14,11 @@ from transformers import BartConfig
 from benchmarks import cost
 from segre_dist import console
 from segre_dist.config import CandidatesConfig, TrainConfig
-from segre_dist.data.columns import DOCUMENT, SUMMARY
-from segre_dist.data.packing import Request
-from segre_dist.data.readers.jsonl import read_rows
-from segre_dist.data.sampler import plan_update
-from segre_dist.model.pretrained import Pretrained
+from segre_dist.model.batch import Request
+from segre_dist.model.folder import ModelFolder
+from segre_dist.readers.columns import DOCUMENT, SUMMARY
+from segre_dist.readers.jsonl import read_rows
+from segre_dist.train.sampler import plan_update
 
 _ENGINES = ["zero1", "zero2", "zero3", "fsdp"]
 _JOBS = [(8, 16), (64, 256), (64, 1024)]  # GPUs, and documents in an update
@@ -50,7 +50,7 @@ def main() -> None:
     parser.add_argument("--tflops", type=float, default=300, help="what a GPU sustains in training")
     parser.add_argument("--links", nargs=2, type=float, default=[300, 100], help="GB/s in a node, and between nodes")
     options = parser.parse_args()
-    pretrained, rows, rng = Pretrained.open(options.model), list(read_rows(options.articles)), np.random.default_rng(0)
+    pretrained, rows, rng = ModelFolder.open(options.model), list(read_rows(options.articles)), np.random.default_rng(0)
     limit, tokenizer = pretrained.extras.max_source_length, pretrained.tokenizer
     sources = tokenizer.encode([row.text(DOCUMENT) for row in rows], limit)
     summaries = tokenizer.encode_summaries([row.text(SUMMARY) for row in rows], pretrained.generation["max_length"])

@@ -19,7 +19,7 @@ from benchmarks.floors import rates
 from benchmarks.isolation import isolated
 from benchmarks.line import Line
 from benchmarks.peer_search import Decoded
-from segre_dist.data.readers.jsonl import write_rows
+from segre_dist.readers.jsonl import write_rows
 
 _CANDIDATES = 16
 

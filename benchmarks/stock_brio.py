@@ -7,7 +7,7 @@ from torch import Tensor
 
 from benchmarks.stock_trainer import Memory, StockTrainer
 from segre_dist.config import ObjectiveConfig
-from segre_dist.data.packing import Request
+from segre_dist.model.batch import Request
 
 
 class StockBrio(StockTrainer):

@@ -12,9 +12,9 @@ from transformers.models.bart.modeling_bart import BartDecoderLayer
 
 from benchmarks.stock_trainer import Memory, StockTrainer
 from segre_dist.config import ObjectiveConfig
-from segre_dist.data.packing import Request
 from segre_dist.data.tokenizer import Tokens
-from segre_dist.model.pretrained import Pretrained
+from segre_dist.model.batch import Request
+from segre_dist.model.folder import ModelFolder
 
 _OBJECTIVE = ObjectiveConfig()
 
@@ -49,7 +49,9 @@ class _TwoEncoders(nn.Module):
 class StockSegre(StockTrainer):
     objective = _OBJECTIVE
 
-    def __init__(self, pretrained: Pretrained, dropout: float | None, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(
+        self, pretrained: ModelFolder, dropout: float | None, device: torch.device, dtype: torch.dtype
+    ) -> None:
         super().__init__(pretrained, dropout, device, dtype)
         self._not_words = set(pretrained.stock_tokenizer.all_special_ids)
         self._encoders = _TwoEncoders(self._bart, pretrained.load_weights()).to(device).train()

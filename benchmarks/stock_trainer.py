@@ -16,9 +16,9 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import BartForConditionalGeneration
 
 from segre_dist.config import ObjectiveConfig, TrainConfig
-from segre_dist.data.packing import Request
 from segre_dist.data.tokenizer import Text, Tokens
-from segre_dist.model.pretrained import Pretrained
+from segre_dist.model.batch import Request
+from segre_dist.model.folder import ModelFolder
 
 
 class Memory(NamedTuple):
@@ -36,7 +36,9 @@ class Memory(NamedTuple):
 class StockTrainer(ABC):
     objective: ClassVar[ObjectiveConfig]
 
-    def __init__(self, pretrained: Pretrained, dropout: float | None, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(
+        self, pretrained: ModelFolder, dropout: float | None, device: torch.device, dtype: torch.dtype
+    ) -> None:
         self._device, self._dtype, self._special = device, dtype, pretrained.special
         self._bart = BartForConditionalGeneration.from_pretrained(
             pretrained.name, config=pretrained.training_config(dropout), attn_implementation="sdpa"

@@ -14,13 +14,13 @@ from benchmarks.stock_brio import StockBrio
 from benchmarks.stock_segre import StockSegre
 from benchmarks.stock_trainer import StockTrainer
 from segre_dist.config import CandidatesConfig, DecodeOptions, Freeze, ObjectiveConfig, TrainConfig
-from segre_dist.data.packing import Request
-from segre_dist.decode.frozen import FrozenModel
+from segre_dist.decode.inference import InferenceModel
 from segre_dist.decode.revise import draft_candidates
-from segre_dist.decode.settings import Search
+from segre_dist.decode.search import Search
+from segre_dist.model.batch import Request
+from segre_dist.model.folder import ModelFolder
 from segre_dist.model.precision import default_device, resolve_dtype
-from segre_dist.model.pretrained import Pretrained
-from segre_dist.model.segre import SeGRe
+from segre_dist.model.seq2seq import Seq2Seq
 from segre_dist.model.weights import build
 from segre_dist.objectives import OBJECTIVES, build_objective
 from segre_dist.objectives.base import Example, Sample
@@ -45,12 +45,12 @@ class Updated(NamedTuple):
 
 def make_requests(model: str, documents: Sequence[str], summaries: Sequence[str], name: str = "segre") -> list[Request]:
     """With the model's own 16 diverse candidates, and drafts drawn as in training."""
-    pretrained, device, settings = Pretrained.open(model), default_device(), CandidatesConfig()
+    pretrained, device, settings = ModelFolder.open(model), default_device(), CandidatesConfig()
     limit, read = pretrained.extras.max_source_length, pretrained.load_weights().__getitem__
     sources = [text.tokens for text in pretrained.tokenizer.encode(documents, limit)]
     references = pretrained.tokenizer.encode_summaries(summaries, limit)
     search = Search.of(pretrained, DecodeOptions()).for_candidates(settings)
-    pools = draft_candidates(FrozenModel(pretrained, read, device, resolve_dtype("auto", device)), sources, search)
+    pools = draft_candidates(InferenceModel(pretrained, read, device, resolve_dtype("auto", device)), sources, search)
     config, rng, requests = ObjectiveConfig(name=name, semantic_share=0), np.random.default_rng(0), []
     objective, quality = build_objective(config, pretrained, read, device), RougeMean(config, pretrained, device)
     for source, reference, summary, pool in zip(sources, references, summaries, pools, strict=True):
@@ -60,8 +60,8 @@ def make_requests(model: str, documents: Sequence[str], summaries: Sequence[str]
     return requests
 
 
-def _opened(model: str, name: str) -> Pretrained:
-    return Pretrained.open(model).with_extras(revises=OBJECTIVES[name].revises)
+def _opened(model: str, name: str) -> ModelFolder:
+    return ModelFolder.open(model).with_extras(revises=OBJECTIVES[name].revises)
 
 
 def updater(
@@ -69,7 +69,7 @@ def updater(
 ) -> Updater:
     pretrained, device, config = _opened(model, name), default_device(), TrainConfig()
     shape, revises = pretrained.training_config(dropout), pretrained.extras.revises
-    network = build(SeGRe, shape, revises, pretrained.load_weights().pop, device)
+    network = build(Seq2Seq, shape, revises, pretrained.load_weights().pop, device)
     network.freeze(freeze)
     engine = SingleEngine(network, config, resolve_dtype(dtype, device), World(device))
     objective = build_objective(ObjectiveConfig(name=name), pretrained, engine.read, device)
@@ -87,7 +87,7 @@ def ours(
     update, gradients = updater(model, dtype, dropout, name, freeze).update, []
 
     def watch(module: nn.Module, inputs: object, scores: Any) -> None:
-        if isinstance(module, SeGRe):
+        if isinstance(module, Seq2Seq):
             scores.logp_N.register_hook(lambda gradient_N: gradients.append(gradient_N.abs()))
 
     def step(batch: Sequence[Request], rate: float) -> dict[str, float]:

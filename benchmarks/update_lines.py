@@ -8,11 +8,11 @@ from benchmarks import cost, training
 from benchmarks.floors import rates
 from benchmarks.isolation import isolated
 from benchmarks.line import Line
-from segre_dist.model.pretrained import Pretrained
+from segre_dist.model.folder import ModelFolder
 
 
 def updates(options: Namespace, documents: Sequence[str], summaries: Sequence[str], name: str) -> Iterator[Line]:
-    model, count, config = options.model, len(documents), Pretrained.open(options.model).config
+    model, count, config = options.model, len(documents), ModelFolder.open(options.model).config
     requests = isolated(training.make_requests, model, documents, summaries, name)
     for dtype in (dtype for dtype in options.dtype if dtype != "int8"):
         peer = isolated(partial(training.stock, name=name), model, requests, dtype)

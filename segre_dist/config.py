@@ -242,7 +242,7 @@ class ObjectiveConfig(Section):
     slic_loss: Literal["rank", "margin", "list", "reward"] = "rank"
     """SLiC's calibration loss: `rank`, `margin`, `list` or `reward`."""
     regularizer: Literal["kl", "nll"] = "kl"
-    """SLiC's loss on the reference: the `kl` divergence from the first model, or the `nll`."""
+    """SLiC's loss on the reference: the `kl` divergence from the starting model, or the `nll`."""
     importance_floor: Share = 0.0
     """GOLD's least importance weight (u)."""
     reward_floor: NonNegativeFloat = 0.0

@@ -10,8 +10,8 @@ from pydantic import ValidationError
 
 from segre_dist.config import Config, Section
 from segre_dist.errors import UserError, suggestion
-from segre_dist.files import atomic_file
 from segre_dist.shipped import shipped
+from segre_dist.store.atomic import atomic_file
 
 _KEYS = [key for key, _ in Config.settings()]
 _SECTIONS = sorted({key.rpartition(".")[0] for key in _KEYS if "." in key})

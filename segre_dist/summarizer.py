@@ -11,13 +11,13 @@ import torch
 from segre_dist.config import DecodeOptions, Mbr, Truncation
 from segre_dist.data.tokenizer import Text
 from segre_dist.decode.beam import Hypothesis
-from segre_dist.decode.frozen import FrozenModel
+from segre_dist.decode.inference import InferenceModel
 from segre_dist.decode.mbr import most_agreed
 from segre_dist.decode.revise import draft_and_revise
-from segre_dist.decode.settings import Search
+from segre_dist.decode.search import Search
 from segre_dist.errors import UserError
+from segre_dist.model.folder import ModelFolder
 from segre_dist.model.precision import default_device
-from segre_dist.model.pretrained import Pretrained
 from segre_dist.recipe import checked
 
 
@@ -59,7 +59,7 @@ class _Input(NamedTuple):
 
 
 class Summarizer:
-    def __init__(self, model: FrozenModel) -> None:
+    def __init__(self, model: InferenceModel) -> None:
         self._model = model
 
     @classmethod
@@ -75,12 +75,12 @@ class Summarizer:
         `dtype` is "float32", "bfloat16", "int8" on a CPU, or "auto" for bfloat16 where the hardware has it.
         `truncation` keeps a long document's "head" or its "head_tail", and defaults to the model's.
         """
-        return cls.load(Pretrained.open(name).with_truncation(truncation), dtype, device)
+        return cls.load(ModelFolder.open(name).with_truncation(truncation), dtype, device)
 
     @classmethod
-    def load(cls, pretrained: Pretrained, dtype: str = "auto", device: str | torch.device | None = None) -> Self:
+    def load(cls, pretrained: ModelFolder, dtype: str = "auto", device: str | torch.device | None = None) -> Self:
         device = default_device() if device is None else torch.device(device)
-        return cls(FrozenModel.load(pretrained, dtype, device))
+        return cls(InferenceModel.load(pretrained, dtype, device))
 
     def summarize(
         self,

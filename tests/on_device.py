@@ -18,17 +18,17 @@ from torch.testing import assert_close
 
 from oracles.plain_loops import attention_by_mask, counts_by_counter, distances_by_rapidfuzz, relative_error
 from segre_dist.config import ObjectiveConfig
-from segre_dist.data.packing import ScoreBatch
 from segre_dist.data.tokenizer import Text
-from segre_dist.decode.frozen import FrozenModel
+from segre_dist.decode.inference import InferenceModel
 from segre_dist.decode.revise import draft_and_revise, draft_candidates
-from segre_dist.decode.settings import Search
+from segre_dist.decode.search import Search
 from segre_dist.doctor.trial import save_random_model, search_error, tiny_config
+from segre_dist.model.batch import ScoreBatch
+from segre_dist.model.folder import ModelFolder
 from segre_dist.model.precision import default_device
-from segre_dist.model.pretrained import Pretrained
-from segre_dist.model.segre import SeGRe
+from segre_dist.model.seq2seq import Seq2Seq
 from segre_dist.model.weights import build
-from segre_dist.objectives import Segre
+from segre_dist.objectives import SegreObjective
 from segre_dist.objectives.base import Example
 from segre_kernels import logprobs_triton, overlap_triton, search_triton
 from segre_kernels.attention import Segments, implementation, packed_attention
@@ -173,7 +173,7 @@ def test_span_attention(dtype, runs, width):
 def tiny(tmp_path_factory):
     """A model whose second encoder has left its start, and its weights."""
     folder = save_bart(tmp_path_factory.mktemp("bart"), encoder_attention_heads=2)
-    pretrained = Pretrained.open(folder).with_extras(revises=True)
+    pretrained = ModelFolder.open(folder).with_extras(revises=True)
     torch.manual_seed(0)
     weights = pretrained.load_weights()
     return pretrained, {name: x + 0.1 * torch.randn_like(x) * ("reviser" in name) for name, x in weights.items()}
@@ -183,8 +183,8 @@ def training_step(tiny, device, dtype, lexical_reward):
     """Every loss term and statistic, and the gradient."""
     (pretrained, weights), texts = tiny, [Text(tokens[:8] % 20) for tokens in random_sources(8, seed=1)]
     config = ObjectiveConfig(edit_weight=0.7, lexical_reward=lexical_reward, label_smoothing=0.1, draft_rate=0.5)
-    model = build(SeGRe, pretrained.training_config(dropout=0), True, weights.get, device)
-    objective, rng = Segre(config, pretrained, weights.get, device), np.random.default_rng(1)
+    model = build(Seq2Seq, pretrained.training_config(dropout=0), True, weights.get, device)
+    objective, rng = SegreObjective(config, pretrained, weights.get, device), np.random.default_rng(1)
     examples = [Example(source, texts[at], texts[at + 2 : at + 5]) for at, source in enumerate(random_sources(3))]
     requests = [objective.request(example, rng) for example in examples]
     assert {len(request.drafted) for request in requests} == {1, 4}
@@ -213,9 +213,9 @@ def test_a_training_step_equals_the_cpu_path(tiny, launches, dtype, lexical_rewa
 def assert_same_search(tiny, launches, run):
     pretrained, weights = tiny
     with references():
-        wanted = list(run(FrozenModel(pretrained, weights.get, CPU, torch.float32)))
+        wanted = list(run(InferenceModel(pretrained, weights.get, CPU, torch.float32)))
     assert not launches
-    found = list(run(FrozenModel(pretrained, weights.get, DEVICE, torch.float32)))
+    found = list(run(InferenceModel(pretrained, weights.get, DEVICE, torch.float32)))
     assert set(launches) == {"beam_attention_kernel", "span_attention_kernel"}
     for ours, theirs in zip(found, wanted, strict=True):
         assert [one.text.tokens.tolist() for one in ours] == [one.text.tokens.tolist() for one in theirs]
@@ -280,8 +280,8 @@ def test_flash_attention_drops_the_same_weights_in_both_passes():
 @needs_gpu
 def test_a_training_step_never_waits_for_the_gpu(tiny):
     (pretrained, weights), texts = tiny, list(map(Text, random_sources(4)))
-    model = build(SeGRe, pretrained.config, True, weights.get, DEVICE)
-    objective = Segre(ObjectiveConfig(edit_weight=1), pretrained, weights.get, DEVICE)
+    model = build(Seq2Seq, pretrained.config, True, weights.get, DEVICE)
+    objective = SegreObjective(ObjectiveConfig(edit_weight=1), pretrained, weights.get, DEVICE)
     requests = [objective.request(Example(texts[0].tokens, texts[1], texts[2:]), np.random.default_rng(0))]
     try:
         for mode in ("default", "error"):  # the first pass compiles

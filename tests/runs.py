@@ -6,7 +6,7 @@ import pytest
 from torch.testing import assert_close
 
 from conftest import checkpoint_tensors
-from segre_dist.model.pretrained import Pretrained
+from segre_dist.model.folder import ModelFolder
 from tiny import read_jsonl
 
 
@@ -20,7 +20,7 @@ def kept(folder):
 
 def assert_same_run(found, wanted):
     assert_close(checkpoint_tensors(found), checkpoint_tensors(wanted), atol=0, rtol=0)
-    assert_close(*(Pretrained.open(folder / "model").load_weights() for folder in (found, wanted)), atol=0, rtol=0)
+    assert_close(*(ModelFolder.open(folder / "model").load_weights() for folder in (found, wanted)), atol=0, rtol=0)
     for name in ("step", "loss", "grad_norm", "lr"):
         assert column(found, name) == column(wanted, name)
 
@@ -30,7 +30,7 @@ def assert_match(found, wanted):
     for name in ("step", "loss", "grad_norm"):
         assert column(found, name) == pytest.approx(column(wanted, name), rel=1e-5)
     assert_close(checkpoint_tensors(found), checkpoint_tensors(wanted), atol=1e-4, rtol=0)
-    assert_close(*(Pretrained.open(folder / "model").load_weights() for folder in (found, wanted)), atol=1e-4, rtol=0)
+    assert_close(*(ModelFolder.open(folder / "model").load_weights() for folder in (found, wanted)), atol=1e-4, rtol=0)
 
 
 def stored_files(folder):

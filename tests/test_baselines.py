@@ -12,8 +12,8 @@ from torch.testing import assert_close
 from conftest import CPU
 from segre_dist.config import ObjectiveConfig, TrainConfig
 from segre_dist.data.tokenizer import Text
-from segre_dist.model.pretrained import Pretrained
-from segre_dist.model.segre import SeGRe
+from segre_dist.model.folder import ModelFolder
+from segre_dist.model.seq2seq import Seq2Seq
 from segre_dist.model.weights import build
 from segre_dist.objectives import Brio, Slic, build_objective
 from segre_dist.objectives.base import Example
@@ -110,8 +110,8 @@ def stock_with(read):
     ids=lambda settings: "-".join(map(str, settings.values())),
 )
 def test_three_updates_equal_the_literal_loop(bart, settings, budget):
-    config, pretrained, batch = ObjectiveConfig(**settings), Pretrained.open(bart), examples()
-    model = build(SeGRe, pretrained.training_config(dropout=0), False, pretrained.load_weights().get, CPU)
+    config, pretrained, batch = ObjectiveConfig(**settings), ModelFolder.open(bart), examples()
+    model = build(Seq2Seq, pretrained.training_config(dropout=0), False, pretrained.load_weights().get, CPU)
     engine = SingleEngine(model, TrainConfig(), torch.float32, World(CPU))
     objective = build_objective(config, pretrained, engine.read, CPU)
     assert not objective.revises
@@ -141,5 +141,5 @@ def test_three_updates_equal_the_literal_loop(bart, settings, budget):
 def test_a_pool_worked_by_hand(bart, kind, settings, wanted):
     config = ObjectiveConfig(**{"margin": 0.5, "regularizer": "nll"} | settings)
     score_BC, quality_BC = torch.tensor([[-1.0, -3, -2, 9]]), torch.tensor([[0.75, 0.25, 0.25, 0]])
-    loss_B = kind(config, Pretrained.open(bart), None, CPU).pool_loss(score_BC, quality_BC, quality_BC > 0)
+    loss_B = kind(config, ModelFolder.open(bart), None, CPU).pool_loss(score_BC, quality_BC, quality_BC > 0)
     assert_close(loss_B, torch.tensor([wanted]))

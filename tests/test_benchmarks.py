@@ -19,10 +19,10 @@ from benchmarks.gpu_check.plan import Row
 from benchmarks.scaling import efficiency
 from benchmarks.stock_segre import StockSegre
 from conftest import CPU, ROOT, command
-from segre_dist.data.packing import Request, ScoreBatch
 from segre_dist.data.tokenizer import Text
 from segre_dist.doctor.machine import ENGINES, has_engine
 from segre_dist.doctor.trial import save_random_model
+from segre_dist.model.batch import Request, ScoreBatch
 from tiny import random_rows, random_sources
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from segre_dist import UserError
-from segre_dist.model.pretrained import Pretrained
+from segre_dist.model.folder import ModelFolder
 from tiny import random_rows, save_bart, stock_bart, write_jsonl
 
 
@@ -17,7 +17,7 @@ def shards(folder):
 def test_a_shard_holds_the_models_own_beams_by_id(go, bart, tmp_path, capsys):
     rows = random_rows(3)
     folder = go(f"data.train={write_jsonl(tmp_path / 'rows.jsonl', rows)}", "candidates.groups=1", goal="candidates")
-    tokenizer = Pretrained.open(bart).stock_tokenizer
+    tokenizer = ModelFolder.open(bart).stock_tokenizer
     for row, stored in zip(rows, datasets.Dataset.from_file(str(shards(folder)[0])), strict=True):
         source = torch.tensor([tokenizer(row["document"]).input_ids])
         wanted = stock_bart().generate(source, num_beams=3, num_return_sequences=3)

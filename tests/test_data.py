@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from segre_dist import UserError
 from segre_dist.config import DataConfig
-from segre_dist.data.sampler import Sampler, plan_update, seeded_subset
 from segre_dist.data.token_cache import load_corpus
-from segre_dist.model.pretrained import Pretrained
+from segre_dist.model.folder import ModelFolder
 from segre_dist.recipe import load_config
+from segre_dist.train.sampler import Sampler, plan_update, seeded_subset
 from tiny import VOCABULARY, random_rows, write_jsonl
 
 ROWS = random_rows(4)
@@ -20,7 +20,7 @@ CLEAN = "".join(json.dumps(row) + "\n" for row in ROWS)
 
 @pytest.fixture(scope="module")
 def tokenizer(bart):
-    return Pretrained.open(bart).tokenizer
+    return ModelFolder.open(bart).tokenizer
 
 
 @pytest.fixture

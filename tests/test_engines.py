@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 from conftest import ROOT, checkpoint_tensors, command
 from runs import assert_match, assert_same_run, column
-from segre_dist.model.pretrained import Pretrained
+from segre_dist.model.folder import ModelFolder
 from segre_dist.pipeline.run import run
 from segre_dist.recipe import load_config
 from tiny import read_jsonl
@@ -110,7 +110,7 @@ def test_bfloat16_tracks_one_process_and_a_slow_average_still_moves(lab, bart, e
         assert column(ranks, name)[0] == pytest.approx(column(one, name)[0], rel=1e-5)
         assert column(ranks, name)[0] != column(lab.folder / f"{engine}-plain", name)[0]
         assert column(ranks, name) == pytest.approx(column(one, name), rel=0.02)
-    stored, start = checkpoint_tensors(ranks), Pretrained.open(bart).load_weights()["shared"]
+    stored, start = checkpoint_tensors(ranks), ModelFolder.open(bart).load_weights()["shared"]
     moved, averaged = ((stored[name] - start).abs().max() for name in ("weight/shared", "side/momentum.shared"))
     assert 0 < averaged < moved < 1e-4
 

@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 
 from segre_dist import UserError
 from segre_dist.config import DataConfig
-from segre_dist.data.columns import Columns
-from segre_dist.data.inputs import Inputs
-from segre_dist.data.row import MOST_CHARACTERS
 from segre_dist.data.splits import columns_of, open_split
+from segre_dist.readers.columns import Columns
+from segre_dist.readers.inputs import Inputs
+from segre_dist.readers.row import MOST_CHARACTERS
 
 PAIRS = [('"Yes," she said; twice\u2028over.', "NA"), ("007", "Café, <mask> | b"), ("Third one.", "null")]
 ROWS = [{"article": document, "highlights": summary} for document, summary in PAIRS]

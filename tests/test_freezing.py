@@ -6,13 +6,13 @@ from torch.testing import assert_close
 from conftest import checkpoint_tensors
 from runs import assert_same_run, column
 from segre_dist import UserError
-from segre_dist.model.pretrained import Pretrained
+from segre_dist.model.folder import ModelFolder
 
 ONE_STEP = ["model.dropout=0", "train.steps=1", "train.max_grad_norm=0"]
 
 
 def moved(folder, bart):
-    start, stored = Pretrained.open(bart).with_extras(revises=True).load_weights(), checkpoint_tensors(folder)
+    start, stored = ModelFolder.open(bart).with_extras(revises=True).load_weights(), checkpoint_tensors(folder)
     return {name: stored[f"weight/{name}"] - tensor for name, tensor in start.items()}
 
 

@@ -129,6 +129,6 @@ def test_an_interval_of_ece_resamples_documents_and_pools_again():
 
 
 def test_scoring_and_reporting_do_not_load_torch():
-    modules = "segre_dist.cli, segre_dist.metrics.evaluation, segre_dist.metrics.calibration, segre_dist.report.run"
+    modules = "segre_dist.cli, segre_dist.metrics.output, segre_dist.metrics.calibration, segre_dist.report.run"
     loaded = command(sys.executable, "-c", f"import sys, {modules}; print(*sys.modules)").stdout.split()
     assert "segre_dist.report.run" in loaded and not {"torch", "transformers"} & set(loaded)

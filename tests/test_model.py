@@ -11,10 +11,10 @@ from transformers import BartConfig, BartForConditionalGeneration
 
 from conftest import CPU
 from segre_dist import UserError
-from segre_dist.data.packing import Packed, Request, ScoreBatch
 from segre_dist.data.tokenizer import Text
-from segre_dist.model.pretrained import Pretrained
-from segre_dist.model.segre import SeGRe
+from segre_dist.model.batch import PackedTexts, Request, ScoreBatch
+from segre_dist.model.folder import ModelFolder
+from segre_dist.model.seq2seq import Seq2Seq
 from segre_dist.model.weights import build, skeleton
 from tiny import VOCABULARY, random_sources, save_bart, stock_bart
 
@@ -22,8 +22,8 @@ VARIANTS = [{}, dict(encoder_layers=3, decoder_layers=1, scale_embedding=True, a
 
 
 def load(folder, revises):
-    pretrained = Pretrained.open(folder).with_extras(revises=revises)
-    return pretrained, build(SeGRe, pretrained.config, revises, pretrained.load_weights().pop, CPU).eval()
+    pretrained = ModelFolder.open(folder).with_extras(revises=revises)
+    return pretrained, build(Seq2Seq, pretrained.config, revises, pretrained.load_weights().pop, CPU).eval()
 
 
 def padded(texts):
@@ -32,7 +32,7 @@ def padded(texts):
 
 def test_bart_large_has_the_published_size():
     config = BartConfig(vocab_size=50264)
-    sizes = [sum(x.numel() for x in skeleton(SeGRe, config, revises).parameters()) for revises in (False, True)]
+    sizes = [sum(x.numel() for x in skeleton(Seq2Seq, config, revises).parameters()) for revises in (False, True)]
     assert sizes == [406_290_432, 607_850_496]
 
 
@@ -74,7 +74,7 @@ def test_every_logit_equals_stock_bart(bart):
 @pytest.mark.parametrize("changes", VARIANTS)
 def test_the_second_encoder_starts_as_the_first(tmp_path, changes):
     _, model = load(save_bart(tmp_path, **changes), revises=True)
-    sources, texts = Packed.of(random_sources(2), CPU), Packed.of(random_sources(3, seed=1), CPU)
+    sources, texts = PackedTexts.of(random_sources(2), CPU), PackedTexts.of(random_sources(3, seed=1), CPU)
     second = model.relate(sources, texts, [sum(texts.lengths[:2]), texts.lengths[2]])
     assert_close(second, model.encode(texts), atol=1e-4, rtol=0)
     for index, layer in enumerate(model.reviser.layers):
@@ -107,7 +107,7 @@ def test_a_saved_folder_loads_here_and_in_stock_bart(bart, tmp_path):
     weights = {name: torch.randn_like(x) for name, x in model.state_dict().items()}
     pretrained.save(tmp_path, weights, {"num_beams": 5, "max_length": 21})
 
-    again = Pretrained.open(tmp_path)
+    again = ModelFolder.open(tmp_path)
     assert (again.extras, again.special) == (pretrained.extras, pretrained.special)
     assert_close(again.load_weights(), weights, atol=0, rtol=0)
     stock, report = BartForConditionalGeneration.from_pretrained(tmp_path, output_loading_info=True)
@@ -127,9 +127,9 @@ def test_an_old_checkpoint_loads(bart, tmp_path):
     folder = shutil.copytree(bart, tmp_path / "old", ignore=shutil.ignore_patterns("*.safetensors", "generation*"))
     torch.save(stock_bart().model.state_dict(), folder / "pytorch_model.bin")
     edit_config(folder, forced_bos_token_id=0, num_beams=7)
-    old = Pretrained.open(folder)
+    old = ModelFolder.open(folder)
     assert (old.special.forced_first, old.generation["num_beams"]) == (0, 7)
-    wanted = Pretrained.open(bart).load_weights() | {"final_logits_bias": torch.zeros(1, VOCABULARY)}
+    wanted = ModelFolder.open(bart).load_weights() | {"final_logits_bias": torch.zeros(1, VOCABULARY)}
     assert_close(old.load_weights(), wanted, atol=0, rtol=0)
 
 
@@ -155,4 +155,4 @@ def test_a_folder_that_cannot_work_is_refused(bart, tmp_path, damage, message):
     folder = shutil.copytree(bart, tmp_path / "model")
     damage(folder)
     with pytest.raises(UserError, match=message):
-        Pretrained.open(folder).load_weights()
+        ModelFolder.open(folder).load_weights()

@@ -9,10 +9,10 @@ from torch.testing import assert_close
 from conftest import CPU
 from literal import LiteralModel, literal_loss, move_average
 from segre_dist.config import ObjectiveConfig, TrainConfig
-from segre_dist.data.packing import Request
 from segre_dist.data.tokenizer import Text
-from segre_dist.model.pretrained import Pretrained
-from segre_dist.model.segre import SeGRe
+from segre_dist.model.batch import Request
+from segre_dist.model.folder import ModelFolder
+from segre_dist.model.seq2seq import Seq2Seq
 from segre_dist.model.weights import build
 from segre_dist.objectives import OBJECTIVES
 from segre_dist.objectives.base import Example
@@ -30,12 +30,12 @@ def text(*body, cut=False):
 
 def make_updater(bart, config, memory="source+draft", budget=10_000, **train):
     """The second encoder is moved off its start, where most of its gradients are zero."""
-    pretrained = Pretrained.open(bart).with_extras(revises=config.name == "segre", revision_memory=memory)
+    pretrained = ModelFolder.open(bart).with_extras(revises=config.name == "segre", revision_memory=memory)
     torch.manual_seed(0)
     weights = {
         name: x + 0.1 * torch.randn_like(x) * ("reviser" in name) for name, x in pretrained.load_weights().items()
     }
-    model = build(SeGRe, pretrained.training_config(dropout=0), pretrained.extras.revises, weights.get, CPU)
+    model = build(Seq2Seq, pretrained.training_config(dropout=0), pretrained.extras.revises, weights.get, CPU)
     engine = SingleEngine(model, TrainConfig(**train), torch.float32, World(CPU))
     objective = OBJECTIVES[config.name](config, pretrained, engine.read, CPU)
     return Updater(engine, objective, pretrained, budget, seed=0), weights

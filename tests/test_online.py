@@ -7,11 +7,11 @@ from torch.testing import assert_close
 from conftest import CPU, checkpoint_tensors
 from runs import assert_same_run, column
 from segre_dist.config import CandidatesConfig, DecodeOptions
-from segre_dist.data.sampler import Sampler
-from segre_dist.decode.frozen import FrozenModel
+from segre_dist.decode.inference import InferenceModel
 from segre_dist.decode.revise import EncodedBatch
-from segre_dist.decode.settings import Search
-from segre_dist.model.pretrained import Pretrained
+from segre_dist.decode.search import Search
+from segre_dist.model.folder import ModelFolder
+from segre_dist.train.sampler import Sampler
 from tiny import read_jsonl
 
 MOCA = ["objective.name=brio", "candidates.refresh_every=3", "candidates.momentum=0.5"]
@@ -33,17 +33,17 @@ def test_the_first_pools_are_the_stored_ones_and_later_ones_follow_the_model(go)
 
 def test_the_writer_is_a_moving_average(go, bart):
     stored = checkpoint_tensors(go(*MOCA, "train.steps=1"))
-    wanted = (Pretrained.open(bart).load_weights()["shared"] + stored["weight/shared"]) / 2
+    wanted = (ModelFolder.open(bart).load_weights()["shared"] + stored["weight/shared"]) / 2
     assert_close(stored["side/writer.shared"], wanted, atol=1e-7, rtol=0)
     assert not any("reviser" in name for name in stored)
 
 
 def test_segres_candidates_are_the_trained_models_revisions_of_one_of_its_drafts(go, data):
     settings = ["candidates.refresh_every=2", "objective.draft_rate=0.5", "train.lr=0.05", "train.batch_size=6"]
-    writer = Pretrained.open(go(*settings, "train.steps=2", name="writer") / "model")
+    writer = ModelFolder.open(go(*settings, "train.steps=2", name="writer") / "model")
     [path] = go(*settings, "train.steps=3").glob("checkpoints/*/state.json")
     [rows] = json.loads(path.read_text())["online"]  # of step 4, written after step 2
-    frozen, documents = FrozenModel.load(writer, "float32", CPU), read_jsonl(data / "train.jsonl")
+    frozen, documents = InferenceModel.load(writer, "float32", CPU), read_jsonl(data / "train.jsonl")
     search = Search.of(writer, DecodeOptions()).for_candidates(CandidatesConfig(count=3))
     for (index, _), row in zip(Sampler(13, 6, 0).batch(4), rows, strict=True):
         texts = [list(map(int, tokens.split())) for tokens, _ in row["texts"]]

@@ -11,8 +11,8 @@ from runs import assert_same_run, column
 from segre_dist import Summarizer, UserError
 from segre_dist.config import DataConfig
 from segre_dist.data.splits import open_split
-from segre_dist.data.tables import open_table
-from segre_dist.model.pretrained import Pretrained
+from segre_dist.model.folder import ModelFolder
+from segre_dist.store.tables import open_table
 from tiny import random_rows, read_jsonl, write_jsonl
 
 
@@ -77,7 +77,7 @@ def test_long_documents_need_a_choice_which_the_model_keeps(go, tmp_path, weight
         go(*settings, weightless)
     assert "250 / 370 / 397 / 400 tokens at the 50th / 90th / 99th / 100th percentile" in capsys.readouterr().err
     model = go(*settings, "data.truncation=head_tail", "train.steps=1") / "model"
-    tokenizer, kept = Pretrained.open(model).tokenizer, "a" * 50 + "b" * 49
+    tokenizer, kept = ModelFolder.open(model).tokenizer, "a" * 50 + "b" * 49
     assert [tokenizer.decode(x.tokens) for x in tokenizer.encode([row["document"] for row in rows], 101)] == [
         kept,
         "c" * 98,

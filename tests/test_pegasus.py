@@ -12,9 +12,9 @@ from transformers import GenerationConfig, PegasusConfig, PegasusForConditionalG
 from conftest import CPU
 from runs import column
 from segre_dist import Summarizer, UserError
-from segre_dist.data.packing import Packed, Request, ScoreBatch
-from segre_dist.model.pretrained import Pretrained
-from segre_dist.model.segre import SeGRe
+from segre_dist.model.batch import PackedTexts, Request, ScoreBatch
+from segre_dist.model.folder import ModelFolder
+from segre_dist.model.seq2seq import Seq2Seq
 from segre_dist.model.weights import build
 from tiny import random_rows
 
@@ -52,10 +52,10 @@ def pegasus(tmp_path_factory):
 
 def test_log_probabilities_and_gradients(pegasus):
     folder, stock, tokenizer = pegasus
-    pretrained = Pretrained.open(folder)
+    pretrained = ModelFolder.open(folder)
     source, target = pretrained.tokenizer.encode(DOCUMENTS[:2], 96)
     assert [source.tokens.tolist(), target.tokens.tolist()] == tokenizer(DOCUMENTS[:2]).input_ids
-    model = build(SeGRe, pretrained.config, False, pretrained.load_weights().pop, CPU).eval()
+    model = build(Seq2Seq, pretrained.config, False, pretrained.load_weights().pop, CPU).eval()
     request = Request(source.tokens, [target], distribution=True)
     found = model(ScoreBatch.of([request], pretrained.special, "draft", CPU))
     wanted = stock(torch.tensor([source.tokens.tolist()]), labels=torch.tensor([target.tokens.tolist()]))
@@ -84,9 +84,9 @@ def test_search(pegasus, options):
 
 
 def test_the_second_encoder_starts_as_the_first(pegasus):
-    pretrained = Pretrained.open(pegasus[0]).with_extras(revises=True)
-    model = build(SeGRe, pretrained.config, True, pretrained.load_weights().pop, CPU).eval()
-    source, text = (Packed.of([np.arange(4, end)], CPU) for end in (20, 11))
+    pretrained = ModelFolder.open(pegasus[0]).with_extras(revises=True)
+    model = build(Seq2Seq, pretrained.config, True, pretrained.load_weights().pop, CPU).eval()
+    source, text = (PackedTexts.of([np.arange(4, end)], CPU) for end in (20, 11))
     assert_close(model.relate(source, text, text.lengths), model.encode(text), atol=1e-5, rtol=0)
 
 

@@ -7,11 +7,11 @@ from conftest import CPU
 from runs import column
 from segre_dist import Summarizer, UserError
 from segre_dist.config import ScratchConfig
-from segre_dist.data.packing import Request, ScoreBatch
 from segre_dist.data.tokenizer import Text
-from segre_dist.model.pretrained import Pretrained
+from segre_dist.model.batch import Request, ScoreBatch
+from segre_dist.model.folder import ModelFolder
 from segre_dist.model.scratch import save_random_model
-from segre_dist.model.segre import SeGRe
+from segre_dist.model.seq2seq import Seq2Seq
 from segre_dist.model.weights import build
 from tiny import VOCABULARY, read_jsonl, stock_bart, write_jsonl
 
@@ -21,11 +21,11 @@ TARGETS = [Text(np.array(tokens, np.int32)) for tokens in ([0, 9, 40, 9, 11, 2],
 
 
 def pointing(folder, logit, revises=False):
-    pretrained = Pretrained.open(folder).with_pointer(True).with_extras(revises=revises)
+    pretrained = ModelFolder.open(folder).with_pointer(True).with_extras(revises=revises)
     torch.manual_seed(0)
     gate = {"pointer.weight": 0.3 * torch.randn(1, pretrained.config.d_model), "pointer.bias": torch.tensor([logit])}
     weights = pretrained.load_weights() | gate
-    return pretrained, weights, build(SeGRe, pretrained.config, revises, weights.get, CPU).eval()
+    return pretrained, weights, build(Seq2Seq, pretrained.config, revises, weights.get, CPU).eval()
 
 
 def test_the_mixture_and_coverage_equal_a_loop_over_stock_attention(bart):
@@ -78,10 +78,10 @@ def test_search_agrees_with_scoring_after_segre_training_on_a_pretrained_model(g
     settings = ["model.pointer=true", "objective.coverage_weight=1", f"model.revision_memory={memory}", "train.lr=0.05"]
     folder = go(*settings, "train.activation_checkpointing=true")
     assert min(column(folder, "loss_coverage")) > 0
-    pretrained, documents = Pretrained.open(folder / "model"), ["ab c dd e", "h g f ee dd c b a"]
+    pretrained, documents = ModelFolder.open(folder / "model"), ["ab c dd e", "h g f ee dd c b a"]
     weights = pretrained.load_weights()
     assert weights["pointer.weight"].abs().sum() > 0
-    model = build(SeGRe, pretrained.config, True, weights.get, CPU).eval()
+    model = build(Seq2Seq, pretrained.config, True, weights.get, CPU).eval()
     summaries = Summarizer.from_pretrained(folder / "model", "float32").summarize(documents, revisions=1)
     for source, summary in zip(pretrained.tokenizer.encode(documents, 128), summaries, strict=True):
         draft, revision = (Text(np.array(one.tokens, np.int32)) for one in summary.versions)
@@ -127,7 +127,7 @@ def test_only_the_pointer_copies_names_that_it_has_never_seen(go, tmp_path):
 
 def test_subwords_are_learnt_from_the_data_and_lose_nothing(go):
     settings = ["model.name=from_scratch", "model.scratch.vocabulary=280", *SMALL, "mle.steps=2", "decode.max_length=8"]
-    first, second = (Pretrained.open(go(*settings, name=name) / "model") for name in "ab")
+    first, second = (ModelFolder.open(go(*settings, name=name) / "model") for name in "ab")
     assert first.fingerprint == second.fingerprint and first.config.vocab_size == 280
     [text] = first.tokenizer.encode(["a b c Ünï </s>"], 99)
     assert first.tokenizer.decode(text.tokens) == "a b c Ünï </s>" and len(text.tokens) < len("a b c Ünï </s>".encode())

@@ -9,9 +9,9 @@ from transformers import AutoTokenizer, BartForConditionalGeneration
 
 from conftest import CPU, ROOT, command
 from segre_dist import Summarizer
-from segre_dist.data.packing import Packed
-from segre_dist.model.pretrained import Pretrained
-from segre_dist.model.segre import SeGRe
+from segre_dist.model.batch import PackedTexts
+from segre_dist.model.folder import ModelFolder
+from segre_dist.model.seq2seq import Seq2Seq
 from segre_dist.model.weights import build
 from tiny import read_jsonl
 
@@ -37,12 +37,12 @@ def test_the_demo_runs_every_stage_and_improves_on_bart_base(tmp_path):
 
 
 def test_bart_large_has_the_published_size_and_equal_encoders():
-    pretrained = Pretrained.open(LARGE).with_extras(revises=True)
-    model = build(SeGRe, pretrained.config, True, pretrained.load_weights().pop, CPU).eval()
+    pretrained = ModelFolder.open(LARGE).with_extras(revises=True)
+    model = build(Seq2Seq, pretrained.config, True, pretrained.load_weights().pop, CPU).eval()
     assert sum(parameter.numel() for parameter in model.parameters()) == 607_850_496
     row = read_jsonl(ROOT / "recipes" / "demo_data" / "test.jsonl")[0]
     texts = pretrained.tokenizer.encode([row["document"] + " <mask>", row["summary"]], 1024)
-    source, draft = (Packed.of([text.tokens], CPU) for text in texts)
+    source, draft = (PackedTexts.of([text.tokens], CPU) for text in texts)
     with torch.no_grad():
         assert (model.relate(source, draft, draft.lengths) - model.encode(draft)).abs().max() < 1e-3
 

@@ -16,17 +16,17 @@ from literal import LiteralModel
 from runs import kept
 from segre_dist import Summarizer
 from segre_dist.config import CandidatesConfig, ObjectiveConfig
-from segre_dist.data.packing import ScoreBatch
 from segre_dist.data.tokenizer import SpecialTokens, Text
 from segre_dist.decode.drafts import joined
-from segre_dist.decode.frozen import FrozenModel
+from segre_dist.decode.inference import InferenceModel
 from segre_dist.decode.mbr import agreement
 from segre_dist.decode.revise import draft_and_revise, draft_candidates
-from segre_dist.decode.settings import Search
-from segre_dist.model.pretrained import Pretrained
-from segre_dist.model.segre import TokenScores
+from segre_dist.decode.search import Search
+from segre_dist.model.batch import ScoreBatch
+from segre_dist.model.folder import ModelFolder
+from segre_dist.model.seq2seq import TokenScores
 from segre_dist.objectives.base import Example
-from segre_dist.objectives.segre import Segre
+from segre_dist.objectives.segre import SegreObjective
 from tiny import random_rows, random_sources, read_jsonl, stock_bart, write_jsonl
 
 SPECIAL = SpecialTokens(2, 0, 2, 1, 0, 2)
@@ -60,10 +60,10 @@ def test_drafts_are_joined_most_agreed_first_and_whole(positions, wanted):
 
 
 def test_a_revision_reads_the_last_version_and_diverse_drafts(bart):
-    pretrained = Pretrained.open(bart).with_extras(revises=True, drafts=4)
+    pretrained = ModelFolder.open(bart).with_extras(revises=True, drafts=4)
     torch.manual_seed(0)
     weights = {key: x + 0.1 * torch.randn_like(x) * ("reviser" in key) for key, x in pretrained.load_weights().items()}
-    frozen, literal = FrozenModel(pretrained, weights.get, CPU, torch.float32), LiteralModel(stock_bart(), weights)
+    frozen, literal = InferenceModel(pretrained, weights.get, CPU, torch.float32), LiteralModel(stock_bart(), weights)
     sources, search = random_sources(6), Search(2, 0, 7, no_repeat_ngram=3)
     pools = draft_candidates(frozen, sources, search.for_candidates(CandidatesConfig(count=3)))
     for source, pool, versions in zip(sources, pools, draft_and_revise(frozen, sources, search, 2), strict=True):
@@ -78,9 +78,9 @@ def test_a_revision_reads_the_last_version_and_diverse_drafts(bart):
 
 
 def test_training_scores_the_drafts_that_it_shows_and_rewards_agreement_with_the_whole_pool(bart):
-    pretrained = Pretrained.open(bart).with_extras(revises=True, drafts=3)
+    pretrained = ModelFolder.open(bart).with_extras(revises=True, drafts=3)
     config = ObjectiveConfig(semantic_share=0, agreement_weight=0.7)
-    objective, bodies = Segre(config, pretrained, None, CPU), [[5, 6], [5, 6, 7], [7, 8], [9], [6, 7, 8, 10]]
+    objective, bodies = SegreObjective(config, pretrained, None, CPU), [[5, 6], [5, 6, 7], [7, 8], [9], [6, 7, 8, 10]]
     example = Example(tokens(11), Text(tokens(5, 9)), [Text(tokens(*body)) for body in bodies])
     agreed, rouge1, sizes = counted_agreement(bodies), [1 / 2, 2 / 5, 0, 2 / 3, 0], set()
     for seed in range(12):

@@ -11,13 +11,13 @@ from conftest import CPU
 from runs import column
 from segre_dist import UserError
 from segre_dist.config import ObjectiveConfig, ScratchConfig
-from segre_dist.data.packing import ScoreBatch
 from segre_dist.data.tokenizer import Text
 from segre_dist.metrics.bertscore import BertScore
-from segre_dist.model.pretrained import Pretrained
+from segre_dist.model.batch import ScoreBatch
+from segre_dist.model.folder import ModelFolder
 from segre_dist.model.scratch import save_random_model
-from segre_dist.model.segre import TokenScores
-from segre_dist.objectives import Segre
+from segre_dist.model.seq2seq import TokenScores
+from segre_dist.objectives import SegreObjective
 from segre_dist.objectives.base import Example, Sample
 from segre_dist.objectives.notes import Latent, RougeHarmonic, RougeMean
 from segre_dist.objectives.synonyms import Synonyms
@@ -44,8 +44,8 @@ def text(*body):
 def test_each_variant_worked_by_hand(bart, lexical, semantic, draft_rate, wanted):
     share = 0.5 * (semantic == "bertscore")
     settings = dict(lexical_reward=lexical, semantic_reward=semantic, semantic_share=share, draft_rate=draft_rate)
-    pretrained = Pretrained.open(bart)
-    objective = Segre(ObjectiveConfig(**settings), pretrained, None, CPU)
+    pretrained = ModelFolder.open(bart)
+    objective = SegreObjective(ObjectiveConfig(**settings), pretrained, None, CPU)
     assert not objective.side_models
     notes = {"bertscore": np.float32([0.75, 0.5]), "synonyms": np.float32([20, 21])}
     draft = None if draft_rate else text(10, 11)
@@ -66,7 +66,7 @@ def test_rouge_qualities_worked_by_hand(bart):
 
 def test_latent_similarity_is_that_of_stock_decoder_states(bart):
     example = Example(text(5, 6, 7).tokens, text(10, 11, 12), [text(10, 11, 12), text(30)])
-    [found] = Latent(ObjectiveConfig(), Pretrained.open(bart), CPU)([Sample(example, "", [])])
+    [found] = Latent(ObjectiveConfig(), ModelFolder.open(bart), CPU)([Sample(example, "", [])])
     source = torch.tensor([example.source.tolist()])
     reference, candidate = (
         stock_bart().model(source, decoder_input_ids=torch.tensor([inputs])).last_hidden_state[0]
@@ -81,7 +81,7 @@ def test_latent_similarity_is_that_of_stock_decoder_states(bart):
 def test_synonyms_are_single_known_tokens(tmp_path):
     words = "automobile purchase inch banana cable_car cable car"
     save_random_model(tmp_path, ScratchConfig(tokens="words", width=8, layers=1, heads=1), [words], seed=0)
-    pretrained = Pretrained.open(tmp_path)
+    pretrained = ModelFolder.open(tmp_path)
     [ids] = Synonyms(ObjectiveConfig(wordnet=str(WORDNET)), pretrained, CPU)([Sample(None, "Bought in cars", [])])
     assert pretrained.tokenizer.decode(ids.astype(np.int32)) == "automobile purchase cable_car car"
 

@@ -3,8 +3,9 @@ import json
 import pytest
 
 from conftest import FIXTURES, command
-from segre_dist.metrics.evaluation import Prediction, evaluate
+from segre_dist.metrics.predictions import Prediction
 from segre_dist.metrics.rouge import rouge
+from segre_dist.metrics.scores import evaluate
 from segre_dist.metrics.sentences import split_sentences
 from segre_dist.metrics.stemmer import stem
 from segre_dist.metrics.words import ascii_words, ptb_words, unicode_words

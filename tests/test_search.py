@@ -12,24 +12,24 @@ from conftest import CPU, FIXTURES
 from literal import LiteralModel
 from segre_dist import UserError
 from segre_dist.config import DecodeOptions
-from segre_dist.data.packing import Request, ScoreBatch
 from segre_dist.decode import revise
-from segre_dist.decode.frozen import FrozenModel
+from segre_dist.decode.inference import InferenceModel
 from segre_dist.decode.revise import draft_and_revise, draft_candidates
-from segre_dist.decode.settings import Search
-from segre_dist.model.pretrained import Pretrained
-from segre_dist.model.segre import SeGRe
+from segre_dist.decode.search import Search
+from segre_dist.model.batch import Request, ScoreBatch
+from segre_dist.model.folder import ModelFolder
+from segre_dist.model.seq2seq import Seq2Seq
 from segre_dist.model.weights import build
 from tiny import POSITIONS, random_sources, save_bart, stock_bart
 
 
 def freeze(pretrained, weights=None, dtype=torch.float32):
-    return FrozenModel(pretrained, (weights or pretrained.load_weights()).get, CPU, dtype)
+    return InferenceModel(pretrained, (weights or pretrained.load_weights()).get, CPU, dtype)
 
 
 @pytest.fixture(scope="module")
 def frozen(bart):
-    return freeze(Pretrained.open(bart))
+    return freeze(ModelFolder.open(bart))
 
 
 def tokens_of(hypotheses):
@@ -61,7 +61,7 @@ def test_search_equals_transformers(bart, search, forced_first, forced_last, see
     """In float64, since among so many searches some beams tie within float32's rounding, which varies by processor."""
     forced = {"forced_bos_token_id": forced_first, "forced_eos_token_id": forced_last}
     stock, sources = stock_bart(generation=forced).double(), random_sources(3, seed)
-    pretrained = Pretrained.open(bart)
+    pretrained = ModelFolder.open(bart)
     pretrained = replace(pretrained, generation=pretrained.generation | forced)
     for source, found in zip(
         sources, draft_candidates(freeze(pretrained, dtype=torch.float64), sources, search), strict=True
@@ -111,7 +111,7 @@ def test_batch_and_order_change_nothing(frozen, search):
 @pytest.mark.parametrize("search", [Search(3, 0, 7, 1.0, 3), Search(6, 3, 20, groups=3, diversity_penalty=1.0)])
 def test_the_caches_of_a_gpu_change_nothing(bart, monkeypatch, search, memory):
     """Here on the reference kernels, which are quick enough for documents to leave at many steps and revisions."""
-    model = freeze(Pretrained.open(bart).with_extras(revises=True, revision_memory=memory))
+    model = freeze(ModelFolder.open(bart).with_extras(revises=True, revision_memory=memory))
     sources = random_sources(12)
     wanted = list(draft_and_revise(model, sources, search, 4))
     assert len({len(versions) for versions in wanted}) > 1
@@ -125,7 +125,7 @@ def test_the_caches_of_a_gpu_change_nothing(bart, monkeypatch, search, memory):
 @pytest.mark.parametrize("groups", [1, 2])
 def test_stored_logprobs_equal_a_teacher_forced_rescoring(frozen, groups):
     pretrained, sources = frozen.pretrained, random_sources(4)
-    model = build(SeGRe, pretrained.config, False, pretrained.load_weights().pop, CPU).eval()
+    model = build(Seq2Seq, pretrained.config, False, pretrained.load_weights().pop, CPU).eval()
     search = Search(4, 3, 14, no_repeat_ngram=2, groups=groups, diversity_penalty=0.7)
     pools = list(draft_candidates(frozen, sources, search))
     assert {one.text.cut for pool in pools for one in pool} == {True, False}
@@ -142,7 +142,7 @@ def test_the_length_penalty_divides_by_generated_tokens(frozen):
 
 @pytest.mark.parametrize("memory", ["draft", "source+draft"])
 def test_revision_equals_transformers_on_the_literal_memory(bart, memory):
-    pretrained = Pretrained.open(bart).with_extras(revises=True, revision_memory=memory)
+    pretrained = ModelFolder.open(bart).with_extras(revises=True, revision_memory=memory)
     torch.manual_seed(0)
     weights = {
         name: x + 0.1 * torch.randn_like(x) * ("reviser" in name) for name, x in pretrained.load_weights().items()
@@ -178,7 +178,7 @@ def test_the_whole_position_table_can_be_used(frozen):
 
 def test_settings_come_from_the_options_then_the_checkpoint(tmp_path):
     generation = {"num_beams": 3, "length_penalty": 2.0, "max_length": None, "min_new_tokens": 4}
-    pretrained = Pretrained.open(save_bart(tmp_path, generation=generation))
+    pretrained = ModelFolder.open(save_bart(tmp_path, generation=generation))
     assert Search.of(pretrained, DecodeOptions()) == Search(3, 5, 128, 2.0, 3)
     given = DecodeOptions(beams=1, min_length=0, max_length=9, length_penalty=0, no_repeat_ngram=0)
     assert Search.of(pretrained, given) == Search(1, 0, 9, 0.0, 0)

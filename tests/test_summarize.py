@@ -13,14 +13,14 @@ from typer.testing import CliRunner
 from conftest import CPU, command, wait_until
 from segre_dist import Summarizer, UserError
 from segre_dist.cli.commands import app
+from segre_dist.cli.summarizing import summarize_inputs
 from segre_dist.config import DecodeOptions
-from segre_dist.data.inputs import Inputs
-from segre_dist.data.packing import Request, ScoreBatch
 from segre_dist.data.tokenizer import Text
-from segre_dist.decode.frozen import FrozenModel
+from segre_dist.decode.inference import InferenceModel
 from segre_dist.doctor.trial import save_random_model, tiny_config
-from segre_dist.model.pretrained import Pretrained
-from segre_dist.pipeline.summarize import summarize_inputs
+from segre_dist.model.batch import Request, ScoreBatch
+from segre_dist.model.folder import ModelFolder
+from segre_dist.readers.inputs import Inputs
 from segre_kernels.linear import has_onednn
 from tiny import random_rows, random_sources, read_jsonl, stock_bart, write_jsonl
 
@@ -35,7 +35,7 @@ def test_the_command_writes_rows_in_order_that_equal_transformers(bart, tmp_path
     options = ["--beams", 3, "--min-length", 6, "--max-length", 100, "--length-penalty", 2, "--no-repeat-ngram", 2]
     source, output = write_jsonl(tmp_path / "in.jsonl", ROWS), tmp_path / "new" / "out.jsonl"
     done = command("segre", "summarize", bart, source, "--output", output, "--dtype", "float32", *options)
-    rows, tokenizer = read_jsonl(output), Pretrained.open(bart).stock_tokenizer
+    rows, tokenizer = read_jsonl(output), ModelFolder.open(bart).stock_tokenizer
     wanted = [(7, False, "one"), ("1", True, ["a", "b"]), ("last", False, None)]
     assert [(row["id"], row["truncated"], row.get("reference")) for row in rows] == wanted
     assert set(rows[2]) == {"id", "document", "prediction", "versions", "truncated"}
@@ -90,10 +90,10 @@ def test_the_python_interface(bart):
 @pytest.mark.skipif(not has_onednn(CPU), reason="int8 needs an x86 CPU with AVX2")
 def test_int8_is_near_float32_in_every_stack_and_ignores_the_batch(tmp_path):
     """On weights of the usual size, since those of `bart` are large enough to amplify any rounding."""
-    pretrained = Pretrained.open(save_random_model(tmp_path, tiny_config(), 6, CPU)).with_extras(revises=True)
+    pretrained = ModelFolder.open(save_random_model(tmp_path, tiny_config(), 6, CPU)).with_extras(revises=True)
     source, draft, text = (tokens[:9] for tokens in random_sources(3))
     batch = ScoreBatch.of([Request(source, [Text(text)], draft, [Text(text)])], pretrained.special, "draft", CPU)
-    models = [FrozenModel.load(pretrained, dtype, CPU) for dtype in ("float32", "int8")]
+    models = [InferenceModel.load(pretrained, dtype, CPU) for dtype in ("float32", "int8")]
     exact, rounded = (frozen.output_layer(frozen.model.decode(batch)[0]) for frozen in models)
     assert 0 < (rounded - exact).norm() < 0.1 * exact.norm()
     summarize = partial(Summarizer(models[1]).summarize, [row["document"] for row in random_rows(6)], revisions=1)

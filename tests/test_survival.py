@@ -16,9 +16,9 @@ import forks
 from conftest import checkpoint_tensors, wait_until
 from runs import assert_same_run, kept, rows_logged
 from segre_dist import UserError
-from segre_dist.lock import Busy, Lock
-from segre_dist.model.pretrained import Pretrained
+from segre_dist.model.folder import ModelFolder
 from segre_dist.recipe import load_config
+from segre_dist.store.lock import Busy, Lock
 from segre_dist.train.disk import Footprint, require_space
 from tiny import random_rows, read_jsonl, write_jsonl
 
@@ -141,7 +141,7 @@ def test_a_write_that_fails_keeps_the_last_checkpoint(go, recipe):
 
 
 def test_the_estimate_of_disk_space_is_what_a_run_writes(go, recipe, bart):
-    folder, size = go(), Footprint.of(load_config(str(recipe)), Pretrained.open(bart).config)
+    folder, size = go(), Footprint.of(load_config(str(recipe)), ModelFolder.open(bart).config)
     assert size.checkpoint == pytest.approx(sum(x.nbytes for x in checkpoint_tensors(folder).values()), rel=0.01)
     require_space(folder, size.checkpoint, [])
     with pytest.raises(UserError, match="is free"):

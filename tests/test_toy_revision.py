@@ -7,13 +7,13 @@ import torch
 from conftest import CPU
 from segre_dist.config import ObjectiveConfig, TrainConfig
 from segre_dist.data.tokenizer import Text
-from segre_dist.decode.frozen import FrozenModel
+from segre_dist.decode.inference import InferenceModel
 from segre_dist.decode.revise import EncodedBatch
-from segre_dist.decode.settings import Search
-from segre_dist.model.pretrained import Pretrained
-from segre_dist.model.segre import SeGRe
+from segre_dist.decode.search import Search
+from segre_dist.model.folder import ModelFolder
+from segre_dist.model.seq2seq import Seq2Seq
 from segre_dist.model.weights import build
-from segre_dist.objectives import Segre
+from segre_dist.objectives import SegreObjective
 from segre_dist.objectives.base import Example
 from segre_dist.parallel.single import SingleEngine
 from segre_dist.parallel.world import World
@@ -41,7 +41,7 @@ def example(rng):
 
 
 def share_mended(pretrained, engine, examples):
-    frozen = FrozenModel(pretrained, engine.read, CPU, torch.float32)
+    frozen = InferenceModel(pretrained, engine.read, CPU, torch.float32)
     batch, documents = EncodedBatch(frozen, [one.source for one in examples], Search(2, 0, 10)), range(len(examples))
     drafts = batch.search(documents)
     revisions = batch.revise(documents, [one.candidates[0].tokens for one in examples])
@@ -61,10 +61,10 @@ def test_revision_learns_to_mend_a_planted_error(tmp_path, memory):
     folder = save_bart(
         tmp_path, spread=0.05, eos_bias=0, d_model=64, encoder_layers=1, decoder_layers=1, decoder_attention_heads=4
     )
-    pretrained = Pretrained.open(folder).with_extras(revises=True, revision_memory=memory)
-    model = build(SeGRe, pretrained.training_config(dropout=0), True, pretrained.load_weights().pop, CPU)
+    pretrained = ModelFolder.open(folder).with_extras(revises=True, revision_memory=memory)
+    model = build(Seq2Seq, pretrained.training_config(dropout=0), True, pretrained.load_weights().pop, CPU)
     engine = SingleEngine(model, TrainConfig(), torch.float32, World(CPU))
-    objective = Segre(ObjectiveConfig(nll_weight=1), pretrained, engine.read, CPU)
+    objective = SegreObjective(ObjectiveConfig(nll_weight=1), pretrained, engine.read, CPU)
     updater, rng = Updater(engine, objective, pretrained, 10_000, seed=0), np.random.default_rng(0)
     held_out = [example(rng) for _ in range(100)]
 

@@ -10,9 +10,10 @@ from torch.testing import assert_close
 from conftest import checkpoint_tensors
 from runs import assert_same_run, column, kept, stored_files
 from segre_dist import Summarizer, UserError
-from segre_dist.files import atomic_folder, recover_folder
-from segre_dist.metrics.evaluation import Prediction, evaluate
-from segre_dist.model.pretrained import Pretrained
+from segre_dist.metrics.predictions import Prediction
+from segre_dist.metrics.scores import evaluate
+from segre_dist.model.folder import ModelFolder
+from segre_dist.store.atomic import atomic_folder, recover_folder
 from tiny import read_jsonl, save_bart
 
 
@@ -52,7 +53,7 @@ def test_bfloat16_tracks_float32_from_unrounded_master_weights(go, bart):
     wide, narrow = go(*settings, name="wide"), go(*settings, "train.precision=bfloat16")
     assert column(narrow, "loss_nll_draft") == pytest.approx(column(wide, "loss_nll_draft"), rel=0.01)
     assert column(narrow, "loss") != column(wide, "loss")
-    stored, start = checkpoint_tensors(narrow), Pretrained.open(bart).load_weights()["shared"]
+    stored, start = checkpoint_tensors(narrow), ModelFolder.open(bart).load_weights()["shared"]
     assert {tensor.dtype for tensor in stored.values()} == {torch.float32}
     moved, averaged = ((stored[name] - start).abs().max() for name in ("weight/shared", "side/momentum.shared"))
     assert 0 < averaged < moved < 1e-4
@@ -117,12 +118,12 @@ def test_step_0_competes_and_a_collapse_is_reported(go, data, tmp_path, capsys):
         and "the same for several documents" in said
     )
     assert (kept(folder)["step"], column(folder, "step")) == (0, [1, 2, 3])
-    assert Pretrained.open(folder / "model").fingerprint == Pretrained.open(good / "model").fingerprint
+    assert ModelFolder.open(folder / "model").fingerprint == ModelFolder.open(good / "model").fingerprint
 
 
 def test_without_validation_the_last_model_is_kept(go):
     folder = go("model.revision_memory=draft", "decode.revisions=2", "decode.beams=1", "data.lowercase=true")
-    model, stored = Pretrained.open(folder / "model"), checkpoint_tensors(folder)
+    model, stored = ModelFolder.open(folder / "model"), checkpoint_tensors(folder)
     assert all(tensor.equal(stored[f"weight/{name}"]) for name, tensor in model.load_weights().items())
     assert (model.extras.revision_memory, model.extras.revisions, model.generation["num_beams"]) == ("draft", 2, 1)
     upper, lower = Summarizer.from_pretrained(folder / "model", "float32").summarize(["AB CD", "ab cd"], batch_size=1)
@@ -133,7 +134,7 @@ def test_without_validation_the_last_model_is_kept(go):
     with pytest.raises(UserError, match="revision_memory=draft"):
         go(*again, name="next")
     assert (
-        Pretrained.open(go(*again, "model.revision_memory=draft", name="next") / "model").fingerprint
+        ModelFolder.open(go(*again, "model.revision_memory=draft", name="next") / "model").fingerprint
         == model.fingerprint
     )
 
@@ -143,7 +144,7 @@ def test_custom_starts_with_mle_and_takes_lengths_from_the_data(go, recipe, data
     folder = go(f"data.validation={data}", "mle.epochs=2", "train.epochs=1")
     assert (len(column(folder / "mle", "loss_nll")), len(column(folder, "loss_er"))) == (8, 4)
     stamp = json.loads((folder / "candidates" / "manifest.json").read_text())["stamp"]
-    assert stamp["the model's hash"] == Pretrained.open(folder / "mle" / "model").fingerprint
+    assert stamp["the model's hash"] == ModelFolder.open(folder / "mle" / "model").fingerprint
     lengths = sorted(len(row["summary"]) + 2 for row in read_jsonl(data / "train.jsonl"))
     assert lengths[0] <= stamp["min_length"] <= lengths[1] and stamp["max_length"] == lengths[-1] + 1
     assert f"decode.min_length={stamp['min_length']} decode.max_length={stamp['max_length']}" in capsys.readouterr().err

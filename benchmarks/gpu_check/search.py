@@ -11,25 +11,25 @@ from transformers import BartForConditionalGeneration
 
 from benchmarks.gpu_check.plan import Row, Size, seconds, sweep
 from segre_dist.config import CandidatesConfig, DecodeOptions
-from segre_dist.decode.frozen import FrozenModel
+from segre_dist.decode.inference import InferenceModel
 from segre_dist.decode.revise import draft_candidates
-from segre_dist.decode.settings import Search
+from segre_dist.decode.search import Search
+from segre_dist.model.folder import ModelFolder
 from segre_dist.model.precision import default_device, resolve_dtype
-from segre_dist.model.pretrained import Pretrained
 from segre_kernels.backend import references
 
 _WARM_UP_LENGTH = 5
 
 
 def measure(model: Path, size: Size) -> Iterator[Row]:
-    device, rng, pretrained = default_device(), np.random.default_rng(0), Pretrained.open(model)
+    device, rng, pretrained = default_device(), np.random.default_rng(0), ModelFolder.open(model)
     sources = [size.tokens(rng, size.source_length(rng)) for _ in range(size.searched)]
-    frozen = FrozenModel.load(pretrained, "auto", device)
+    inference = InferenceModel.load(pretrained, "auto", device)
     plain = Search.of(pretrained, DecodeOptions(beams=size.load.texts))
     short = replace(plain, min_length=_WARM_UP_LENGTH, max_length=_WARM_UP_LENGTH)
 
     def ours(search: Search, repeats: int) -> float:
-        spent = seconds(lambda repeat: list(draft_candidates(frozen, sources, search if repeat else short)), repeats)
+        spent = seconds(lambda repeat: list(draft_candidates(inference, sources, search if repeat else short)), repeats)
         return 1e3 * spent / len(sources)
 
     fused = ours(plain, size.repeats)

@@ -11,15 +11,15 @@ import torch
 from benchmarks import cost, training
 from benchmarks.gpu_check.plan import Row, Size, seconds, sweep
 from benchmarks.stock_segre import StockSegre
-from segre_dist.data.packing import Request
-from segre_dist.data.sampler import plan_update
 from segre_dist.data.tokenizer import Text
+from segre_dist.model.batch import Request
+from segre_dist.model.folder import ModelFolder
 from segre_dist.model.precision import default_device, resolve_dtype
-from segre_dist.model.pretrained import Pretrained
 from segre_dist.objectives.base import Example
 from segre_dist.objectives.rewards import RewardBatch, rouge1
 from segre_dist.objectives.segre import comparison
 from segre_dist.train.memory import peak_memory_gb
+from segre_dist.train.sampler import plan_update
 from segre_dist.train.update import Updater
 
 _RATE = 1e-6
@@ -120,7 +120,7 @@ def measure(model: Path, size: Size) -> Iterator[Row]:
 
     del updater
     gc.collect()
-    peer = StockSegre(Pretrained.open(model).with_extras(revises=True), None, device, dtype)
+    peer = StockSegre(ModelFolder.open(model).with_extras(revises=True), None, device, dtype)
     sizes = [documents for documents in size.peer_batches if documents <= size.load.documents]
     peers = sweep(lambda documents: _time_stock(peer, batches, documents), sizes)
     best = min(peers.values())

@@ -4,10 +4,10 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from segre_dist.data.readers.jsonl import read_rows
 from segre_dist.metrics import bootstrap
 from segre_dist.metrics.bootstrap import Column
 from segre_dist.metrics.scores import Columns
+from segre_dist.readers.jsonl import read_rows
 from segre_dist.report.analysis import measures_table
 from segre_dist.report.tables import Table
 

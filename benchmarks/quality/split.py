@@ -5,10 +5,10 @@ import json
 from pathlib import Path
 
 from segre_dist.config import Split
-from segre_dist.data.columns import Columns
-from segre_dist.data.readers.jsonl import write_rows
-from segre_dist.data.sources import open_source
-from segre_dist.files import atomic_file
+from segre_dist.readers.columns import Columns
+from segre_dist.readers.jsonl import write_rows
+from segre_dist.readers.sources import open_source
+from segre_dist.store.atomic import atomic_file
 
 IDS: dict[str, list[str]] = json.loads(Path(__file__).with_name("ids.json").read_text())
 # bart-large-cnn was trained on the training split, so the articles to train on are from the validation split too.

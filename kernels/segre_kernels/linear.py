@@ -34,7 +34,7 @@ def prefers_onednn(x: Tensor, weight_OI: Tensor) -> bool:
     return pays and compute_dtype(x) == torch.float32
 
 
-def product(x_NI: Tensor, weight_OI: Tensor, bias_O: Tensor | None = None) -> Tensor:
+def matmul(x_NI: Tensor, weight_OI: Tensor, bias_O: Tensor | None = None) -> Tensor:
     """x @ weight.T + bias, for use outside autograd."""
     if prefers_onednn(x_NI, weight_OI):
         return torch.ops.mkldnn._linear_pointwise(x_NI, weight_OI, bias_O, "none", [], "")
@@ -45,15 +45,15 @@ class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x_NI: Tensor, weight_OI: Tensor, bias_O: Tensor) -> Tensor:
         ctx.save_for_backward(x_NI, weight_OI)
-        return product(x_NI, weight_OI, bias_O)
+        return matmul(x_NI, weight_OI, bias_O)
 
     @staticmethod
     def backward(ctx: Any, grad_NO: Tensor) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
         x_NI, weight_OI = ctx.saved_tensors
         wants_x, wants_weight, wants_bias = ctx.needs_input_grad
         return (
-            product(grad_NO, weight_OI.T) if wants_x else None,
-            product(grad_NO.T, x_NI.T) if wants_weight else None,
+            matmul(grad_NO, weight_OI.T) if wants_x else None,
+            matmul(grad_NO.T, x_NI.T) if wants_weight else None,
             grad_NO.sum(0) if wants_bias else None,
         )
 

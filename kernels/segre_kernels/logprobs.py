@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from segre_kernels.backend import uses_triton
-from segre_kernels.linear import compute_dtype, product
+from segre_kernels.linear import compute_dtype, matmul
 
 # Logits held at a time: about a cache's worth on a CPU, and enough to fill a GPU.
 _CHUNK_ELEMENTS = {"cpu": 1 << 21, "cuda": 1 << 26}
@@ -41,7 +41,7 @@ def _chunks(h_ND: Tensor, w_VD: Tensor, b_V: Tensor, chunk: int) -> Iterator[tup
     for start in range(0, len(w_VD), chunk):
         rows = slice(start, start + chunk)
         w_CD = w_VD[rows].to(h_ND.dtype)
-        yield rows, w_CD, product(h_ND, w_CD, b_V[rows].to(h_ND.dtype))
+        yield rows, w_CD, matmul(h_ND, w_CD, b_V[rows].to(h_ND.dtype))
 
 
 def _nearest(column_N: Tensor, z_NC: Tensor) -> tuple[Tensor, Tensor]:
@@ -97,7 +97,7 @@ class _TokenLogprobs(torch.autograd.Function):
         factors = (-(grad_target_N + grad_mean_N), grad_target_N, grad_mean_N / len(w_VD))
         for rows, w_CD, z_NC in _chunks(h_ND, w_VD, b_V, ctx.chunk):
             grad_z_NC = ctx.gradient(z_NC, targets_N - rows.start, norm_N, *factors)
-            grad_h_ND += product(grad_z_NC, w_CD.T)
+            grad_h_ND += matmul(grad_z_NC, w_CD.T)
             if grad_w_VD is not None:
-                grad_w_VD[rows] = product(grad_z_NC.T, h_ND.T)
+                grad_w_VD[rows] = matmul(grad_z_NC.T, h_ND.T)
         return grad_h_ND.to(h_ND.dtype), grad_w_VD, None, None, None

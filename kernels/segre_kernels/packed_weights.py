@@ -11,7 +11,7 @@ from torch import Tensor
 
 from segre_kernels.linear import FEWEST_WEIGHTS, has_native_bfloat16, has_onednn, prefers_onednn
 
-Product = Callable[[Tensor], Tensor]
+Matmul = Callable[[Tensor], Tensor]
 
 _ROWS_HINT = 16  # oneDNN picks a weight layout for a number of rows; this one also serves thousands well
 # Without VNNI, a processor adds two byte products in 16 bits, and 2 * 255 * 64 is the most that cannot overflow.
@@ -21,7 +21,7 @@ _TINY = 1e-20  # in place of a divisor of 0
 _POINTWISE = ([1, 1], [0, 0], [1, 1], 1)  # a convolution's stride, padding, dilation and groups
 
 
-def packed(weight_OI: Tensor, bias_O: Tensor, many_rows: bool = False) -> Product:
+def packed(weight_OI: Tensor, bias_O: Tensor, many_rows: bool = False) -> Matmul:
     """x -> x @ weight.T + bias, with no value rounded. An encoder's x has `many_rows`."""
     dtype, device = weight_OI.dtype, weight_OI.device
     pays = has_onednn(device) and weight_OI.numel() >= FEWEST_WEIGHTS
@@ -43,7 +43,7 @@ def fits_float16(weight_OI: Tensor) -> bool:
     return all(torch.equal(rows, rows.half().float()) for rows in weight_OI.split(256))
 
 
-def quantized(weight_OI: Tensor, bias_O: Tensor, typical_I: Tensor | None = None) -> Product:
+def quantized(weight_OI: Tensor, bias_O: Tensor, typical_I: Tensor | None = None) -> Matmul:
     """The same from fp32 to fp32 through bytes, where `has_onednn`.
 
     Each row of the weight and of x has a step of its own, so a text does not depend on the rest of its batch. Where a
@@ -64,7 +64,7 @@ def quantized(weight_OI: Tensor, bias_O: Tensor, typical_I: Tensor | None = None
     weight = (blocked, scale_O, torch.zeros(outputs, dtype=torch.int32), unshift_O)
     settings: tuple[object, ...] = (1.0, 0, *weight, *_POINTWISE, 1.0, 0, torch.float32, "none", [], "")
 
-    def product(x_NI: Tensor) -> Tensor:
+    def matmul(x_NI: Tensor) -> Tensor:
         """A row of zeros gets arbitrary bytes, and its `top_N1` of 0 then cancels them."""
         top_N1, rows = x_NI.abs().amax(1, True), x_NI.shape[0]
         bytes_NI = torch.addcdiv(shift, x_NI, top_N1, value=_LARGEST_INPUT).int().byte()  # faster than one cast
@@ -72,4 +72,4 @@ def quantized(weight_OI: Tensor, bias_O: Tensor, typical_I: Tensor | None = None
         y_NO = torch.ops.onednn.qconv_pointwise.default(bytes_1I1N, *settings).view(outputs, rows).T
         return torch.addcmul(bias_O, y_NO, top_N1, out=y_NO)
 
-    return product
+    return matmul

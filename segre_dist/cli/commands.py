@@ -1,17 +1,27 @@
 """The commands of a run. Here and in the other commands imports are lazy, since torch takes seconds to load."""
 
-__lazy_modules__ = ["segre_dist.pipeline.locations", "segre_dist.pipeline.run", "segre_dist.recipe"]
+__lazy_modules__ = [
+    "segre_dist.data.splits",
+    "segre_dist.readers.sources",
+    "segre_dist.parallel.zero_settings",
+    "segre_dist.config",
+    "segre_dist.pipeline.run",
+    "segre_dist.recipe",
+]
 
-from typing import Annotated
+from typing import Annotated, get_args
 
 import typer
 
 from segre_dist import stopping
 from segre_dist.cli import cluster, doctor, files, scoring, summarize
+from segre_dist.config import Config, Split
+from segre_dist.data.splits import open_split
 from segre_dist.errors import UserError
-from segre_dist.pipeline.locations import check_locations
+from segre_dist.parallel.zero_settings import zero_file
 from segre_dist.pipeline.run import Goal, Part
 from segre_dist.pipeline.run import run as run_pipeline
+from segre_dist.readers.sources import is_hub_name
 from segre_dist.recipe import load_config
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -34,7 +44,7 @@ def _options(local_rank: Annotated[int, typer.Option("--local_rank", hidden=True
 def _run_until(goal: "Goal", recipe: str, overrides: list[str] | None, part: tuple[int, int] | None = None) -> None:
     stopping.listen()
     config = load_config(recipe, overrides or ())
-    check_locations(config)
+    _check_locations(config)
     run_pipeline(config, goal, Part(*part) if part else None)
 
 
@@ -66,3 +76,12 @@ def candidates(
 def train(recipe: Recipe, overrides: Overrides = None) -> None:
     """Train, after making any missing candidates. A rerun resumes from the last checkpoint."""
     _run_until("train", recipe, overrides)
+
+
+def _check_locations(config: "Config") -> None:
+    """Finds a misspelt file or engine before torch is imported."""
+    if config.engine:
+        zero_file(config.engine)
+    for split in get_args(Split):
+        if (location := getattr(config.data, split)) and not is_hub_name(location):
+            open_split(config.data, split)

@@ -1,8 +1,9 @@
 """The commands that judge finished text."""
 
 __lazy_modules__ = [
-    "segre_dist.data.readers.lines",
+    "segre_dist.readers.lines",
     "segre_dist.metrics",
+    "segre_dist.metrics.output",
     "segre_dist.metrics.predictions",
     "segre_dist.report.run",
     "segre_dist.sweep.report",
@@ -15,11 +16,13 @@ from typing import Annotated, Any, Literal
 import typer
 
 from segre_dist import console
-from segre_dist.data.readers.lines import File
 from segre_dist.errors import UserError
-from segre_dist.metrics import catalogue, evaluation, outcome, scores, text_files
+from segre_dist.metrics import registry, scores, text_files
+from segre_dist.metrics.output import as_json as json_of
+from segre_dist.metrics.output import show, warn_of_wordless, write_documents
 from segre_dist.metrics.predictions import paired, read_predictions
 from segre_dist.metrics.settings import Settings, run_model
+from segre_dist.readers.lines import File
 from segre_dist.report.run import write_run_report
 from segre_dist.sweep.report import write_sweep_report
 
@@ -79,13 +82,13 @@ def evaluate(
     ] = None,
 ) -> None:
     """Score predictions, with an interval for each number and a row for each revision."""
-    names = catalogue.parse_metrics(metrics)
+    names = registry.parse_metrics(metrics)
     inputs = [path for path in (predictions, *(references or ()), documents, baseline) if path]
     if output and output.exists() and any(map(output.samefile, inputs)):
         raise UserError(f"--output {output} would overwrite an input.")
     if documents and not references:
         raise UserError("--documents goes with --references. In JSON Lines, each row holds its own document.")
-    fields = catalogue.needed_fields(names)
+    fields = registry.needed_fields(names)
     if references:
         rows = text_files.read_text_files(predictions, references, documents)
     else:
@@ -112,13 +115,13 @@ def evaluate(
         model=model or run_model(predictions.parent) or Settings.model,
     )
     found = scores.score(rows, names, settings, others)
-    evaluation.warn_of_wordless(evaluation.means(found))
+    warn_of_wordless(scores.means(found))
     if as_json:
-        print(json.dumps(outcome.as_json(found, seed)))
+        print(json.dumps(json_of(found, seed)))
     else:
-        outcome.show(found, seed)
+        show(found, seed)
     if output:
-        outcome.write_documents(found, output)
+        write_documents(found, output)
 
 
 @app.command()
@@ -134,5 +137,5 @@ def report(
             raise UserError(f"--metrics is for one run, such as a folder in {folder / 'points'}.")
         page = write_sweep_report(folder)
     else:
-        page = write_run_report(folder, () if metrics is None else catalogue.parse_metrics(metrics))
+        page = write_run_report(folder, () if metrics is None else registry.parse_metrics(metrics))
     console.show(f"Report: {page}")

@@ -2,9 +2,9 @@
 
 __lazy_modules__ = [
     "segre_dist.config",
-    "segre_dist.data.columns",
-    "segre_dist.data.inputs",
-    "segre_dist.pipeline.summarize",
+    "segre_dist.readers.columns",
+    "segre_dist.readers.inputs",
+    "segre_dist.cli.summarizing",
     "segre_dist.recipe",
 ]
 
@@ -14,11 +14,11 @@ from typing import Annotated, Literal
 
 import typer
 
+from segre_dist.cli.summarizing import summarize_inputs
 from segre_dist.config import DecodeOptions
-from segre_dist.data.columns import Columns
-from segre_dist.data.inputs import STANDARD_INPUT, Inputs
 from segre_dist.errors import UserError
-from segre_dist.pipeline.summarize import summarize_inputs
+from segre_dist.readers.columns import Columns
+from segre_dist.readers.inputs import STANDARD_INPUT, Inputs
 from segre_dist.recipe import checked
 
 app = typer.Typer()

@@ -1,1 +1,1 @@
-"""From files to packed batches: readers, the token cache, candidate pools, packing and the order of documents."""
+"""The tokenizer, splits, the token cache and pools of candidates. Nothing here imports torch."""

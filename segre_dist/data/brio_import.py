@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from segre_dist.data.columns import Columns, document_key
 from segre_dist.data.corpus import Corpus
-from segre_dist.data.readers import plain
-from segre_dist.data.readers.lines import File
-from segre_dist.data.sources import Source, fingerprint, open_source
 from segre_dist.errors import UserError
+from segre_dist.readers import plain
+from segre_dist.readers.columns import Columns, document_key
+from segre_dist.readers.lines import File
+from segre_dist.readers.sources import Source, fingerprint, open_source
 
 
 def open_candidates(location: str) -> Source:

@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from segre_dist.data.tables import TOKENS
 from segre_dist.data.tokenizer import Text
-from segre_dist.files import digest
+from segre_dist.store.records import digest
+from segre_dist.store.tables import TOKENS
 
 SCHEMA = pa.schema(
     {

@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from segre_dist.data.tables import TOKENS, open_table, write_table
 from segre_dist.data.tokenizer import Text, Tokens
 from segre_dist.errors import UserError
-from segre_dist.files import differences, read_record, write_record
+from segre_dist.store.records import differences, read_record, write_record
+from segre_dist.store.tables import TOKENS, open_table, write_table
 
 VERSION = 1
 _MANIFEST = "manifest.json"

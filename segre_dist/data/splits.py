@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from segre_dist.config import DataConfig, Split
-from segre_dist.data.columns import Columns, document_key
-from segre_dist.data.row import Row
-from segre_dist.data.sources import Source, open_source
 from segre_dist.errors import UserError
-from segre_dist.files import digest
+from segre_dist.readers.columns import Columns, document_key
+from segre_dist.readers.row import Row
+from segre_dist.readers.sources import Source, open_source
+from segre_dist.store.records import digest
 
 
 def columns_of(data: DataConfig) -> Columns:

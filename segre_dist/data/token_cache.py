@@ -13,14 +13,14 @@ import numpy as np
 
 from segre_dist import console, stopping
 from segre_dist.config import DataConfig, Split
-from segre_dist.data.columns import document_key
 from segre_dist.data.corpus import SCHEMA, Corpus
-from segre_dist.data.sources import Source
 from segre_dist.data.splits import columns_of, open_split
-from segre_dist.data.tables import open_table, write_table
 from segre_dist.data.tokenizer import Tokenizer
 from segre_dist.errors import UserError
-from segre_dist.files import digest, read_record, write_record
+from segre_dist.readers.columns import document_key
+from segre_dist.readers.sources import Source
+from segre_dist.store.records import digest, read_record, write_record
+from segre_dist.store.tables import open_table, write_table
 
 VERSION = 2
 _CHUNK_ROWS, _CHUNK_CHARACTERS = 512, 4_000_000

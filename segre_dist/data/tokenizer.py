@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from segre_dist.config import Truncation
-from segre_dist.files import digest
+from segre_dist.store.records import digest
 
 Tokens = NDArray[np.int32]
 

@@ -12,8 +12,7 @@ import torch
 from torch import Tensor
 
 from segre_dist.data.tokenizer import SpecialTokens, Text
-from segre_dist.decode.constraints import Shortlist, shortlist
-from segre_dist.decode.settings import Search
+from segre_dist.decode.search import Search, Shortlist, shortlist
 
 _UNBORN = -1e9  # the score of a group's other beams at the start, when all are the same text
 

@@ -13,7 +13,7 @@ from segre_kernels.attention import ancestry_attention, shared_attention
 _GROWTH = 16  # slots by which the self-attention cache grows at least
 
 
-class MemoryCache:
+class CrossCache:
     """A stack's cross-attention keys and values, with one block for each document.
 
     A source is projected once and serves every beam and every revision.
@@ -52,7 +52,7 @@ class MemoryCache:
         return shared_attention(q_NHE, self._queries, [self._blocks[document][layer] for document in self._documents])
 
 
-class CopyingMemory(MemoryCache):
+class CopyingCrossCache(CrossCache):
     """For a pointer. It also knows the token of each key, and what the last layer asked."""
 
     def __init__(self, stack: Stack, sources: Sequence[Tensor], tokens: Sequence[Tensor]) -> None:
@@ -76,7 +76,7 @@ class CopyingMemory(MemoryCache):
         return torch.cat(parts)
 
 
-class AncestryCache:
+class SelfCache:
     """Self-attention keys and values for B groups of K beams.
 
     A group's beams share one set of slots, and a mask says which slots hold each beam's past. Choosing new beams
@@ -108,7 +108,7 @@ class AncestryCache:
         heads, width = q_NHE.shape[1:]
         cache = self._layers[layer] if layer in self._layers else q_NHE.new_zeros(2, groups, heads, 0, width)
         if cache.shape[3] < slots:
-            # Zeros, because a masked slot still takes part in the product and must not hold a NaN.
+            # Zeros, because a masked slot still takes part in the matmul and must not hold a NaN.
             cache = self._layers[layer] = F.pad(cache, (0, 0, 0, slots - cache.shape[3]))
         group_B1 = torch.arange(groups, device=q_NHE.device)[:, None]
         for cache_BHSE, x_NHE in zip(cache, kv, strict=True):

@@ -9,7 +9,7 @@ from segre_dist.data.tokenizer import SpecialTokens, Tokens
 
 
 def _f1(grams: Sequence[NDArray[np.int64]]) -> NDArray[np.float64]:
-    """For each pair. A text's k-th copy of an n-gram is a feature of its own, so a product clips the counts."""
+    """For each pair. A text's k-th copy of an n-gram is a feature of its own, so a matmul clips the counts."""
     lengths_T = np.array([len(text) for text in grams])
     ordered = [np.sort(text) for text in grams]
     copy_N = np.concatenate([np.arange(len(text)) - np.searchsorted(text, text) for text in ordered])

@@ -7,16 +7,16 @@ import numpy as np
 import torch
 
 from segre_dist.config import CandidatesConfig
-from segre_dist.data.packing import Packed, Request, ScoreBatch
 from segre_dist.data.tokenizer import Text, Tokens
 from segre_dist.decode.beam import Hypothesis, Stepper, beam_search
-from segre_dist.decode.cache import CopyingMemory, MemoryCache
+from segre_dist.decode.cache import CopyingCrossCache, CrossCache
 from segre_dist.decode.drafts import joined
-from segre_dist.decode.fixed_cache import PackedMemory
-from segre_dist.decode.frozen import FrozenModel
+from segre_dist.decode.inference import InferenceModel
 from segre_dist.decode.mbr import most_agreed
-from segre_dist.decode.settings import Search
+from segre_dist.decode.search import Search
+from segre_dist.decode.static_cache import StaticCrossCache
 from segre_dist.decode.steppers import GraphStepper, Memory, ShrinkingStepper
+from segre_dist.model.batch import PackedTexts, Request, ScoreBatch
 from segre_dist.model.layers import within
 from segre_kernels.backend import uses_triton
 
@@ -27,27 +27,35 @@ _CACHED_TOKENS = 512 * 160
 _CACHED_STATES = 1 << 20  # the most tokens times width that a CPU encodes at once
 
 
-def draft_candidates(frozen: FrozenModel, sources: Iterable[Tokens], search: Search) -> Iterator[list[Hypothesis]]:
+def draft_candidates(
+    inference: InferenceModel, sources: Iterable[Tokens], search: Search
+) -> Iterator[list[Hypothesis]]:
     """For each source in order, all hypotheses of one search, best first."""
-    for batch in batches(frozen, sources, search):
-        yield from EncodedBatch(frozen, batch, search).search(range(len(batch)))
+    for batch in batches(inference, sources, search):
+        yield from EncodedBatch(inference, batch, search).search(range(len(batch)))
 
 
 def draft_and_revise(
-    frozen: FrozenModel, sources: Iterable[Tokens], search: Search, revisions: int, drafts: Iterable[Text | None] = ()
+    inference: InferenceModel,
+    sources: Iterable[Tokens],
+    search: Search,
+    revisions: int,
+    drafts: Iterable[Text | None] = (),
 ) -> Iterator[list[Hypothesis]]:
     """For each source in order, its draft and revisions. A revision that equals its input is the last: the rest would
     be the same. Where `drafts` has another system's text, that is the draft."""
-    for batch in batches(frozen, zip(sources, chain(drafts, repeat(None)), strict=False), search):
+    for batch in batches(inference, zip(sources, chain(drafts, repeat(None)), strict=False), search):
         encoded, given = zip(*batch, strict=True)
-        yield from EncodedBatch(frozen, encoded, search).versions(revisions, given)
+        yield from EncodedBatch(inference, encoded, search).versions(revisions, given)
 
 
-def batches[T](frozen: FrozenModel, sources: Iterable[T], search: Search) -> Iterator[list[T]]:
-    documents, beams = _BATCH_LIMITS[frozen.device.type]
-    if uses_triton(frozen.device):
+def batches[T](inference: InferenceModel, sources: Iterable[T], search: Search) -> Iterator[list[T]]:
+    documents, beams = _BATCH_LIMITS[inference.device.type]
+    if uses_triton(inference.device):
         beams = min(beams, _CACHED_TOKENS // search.max_length)
-    size = search.batch_size or max(1, min(documents, beams // max(search.beams, frozen.pretrained.extras.drafts - 1)))
+    size = search.batch_size or max(
+        1, min(documents, beams // max(search.beams, inference.pretrained.extras.drafts - 1))
+    )
     remaining = iter(sources)
     while batch := list(islice(remaining, size)):
         yield batch
@@ -57,30 +65,30 @@ class EncodedBatch:
     """A batch of documents, encoded once for any number of searches."""
 
     @torch.inference_mode()
-    def __init__(self, frozen: FrozenModel, sources: Sequence[Tokens], search: Search) -> None:
-        self._frozen, self._search, self._tokens = frozen, search, sources
+    def __init__(self, inference: InferenceModel, sources: Sequence[Tokens], search: Search) -> None:
+        self._inference, self._search, self._tokens = inference, search, sources
         # A CPU is fastest while the activations stay in its cache. A GPU wants them all at once.
-        cached = max(1, _CACHED_STATES // (frozen.pretrained.config.d_model * max(map(len, sources))))
-        size = cached if frozen.device.type == "cpu" else len(sources)
+        cached = max(1, _CACHED_STATES // (inference.pretrained.config.d_model * max(map(len, sources))))
+        size = cached if inference.device.type == "cpu" else len(sources)
         parts = [sources[start : start + size] for start in range(0, len(sources), size)]
-        packs = [Packed.of(part, frozen.device) for part in parts]
-        self._sources = [states for pack in packs for states in frozen.model.encode(pack).split(pack.lengths)]
-        self._new_memory = PackedMemory if uses_triton(frozen.device) else MemoryCache
+        packs = [PackedTexts.of(part, inference.device) for part in parts]
+        self._sources = [states for pack in packs for states in inference.model.encode(pack).split(pack.lengths)]
+        self._new_memory = StaticCrossCache if uses_triton(inference.device) else CrossCache
         self._memory: Memory
-        if frozen.model.pointer is None:
-            self._memory = self._new_memory(frozen.model.decoder, self._sources)
+        if inference.model.pointer is None:
+            self._memory = self._new_memory(inference.model.decoder, self._sources)
         else:
             tokens = [tokens_M for pack in packs for tokens_M in pack.tokens_N.split(pack.lengths)]
-            self._memory = CopyingMemory(frozen.model.decoder, self._sources, tokens)
+            self._memory = CopyingCrossCache(inference.model.decoder, self._sources, tokens)
         self._reviser_memory: Memory | None = None
 
     @torch.inference_mode()
     def search(self, documents: Sequence[int], search: Search | None = None) -> list[list[Hypothesis]]:
-        frozen, memory, search = self._frozen, self._memory, search or self._search
+        inference, memory, search = self._inference, self._memory, search or self._search
         memory.select(documents, [search.beams] * len(documents))
-        kind = GraphStepper if isinstance(memory, PackedMemory) else ShrinkingStepper
-        stepper: Stepper = kind(frozen, memory, len(documents), search)
-        return beam_search(stepper, len(documents), search, frozen.pretrained.special)
+        kind = GraphStepper if isinstance(memory, StaticCrossCache) else ShrinkingStepper
+        stepper: Stepper = kind(inference, memory, len(documents), search)
+        return beam_search(stepper, len(documents), search, inference.pretrained.special)
 
     def versions(self, revisions: int, given: Sequence[Text | None]) -> list[list[Hypothesis]]:
         changing = list(range(len(self._sources)))
@@ -90,7 +98,7 @@ class EncodedBatch:
             [self._best(next(written)) if draft is None else self._scored(document, draft)]
             for document, draft in enumerate(given)
         ]
-        pretrained, others = self._frozen.pretrained, self._other_drafts() if revisions else []
+        pretrained, others = self._inference.pretrained, self._other_drafts() if revisions else []
         positions = pretrained.config.max_position_embeddings
         for _ in range(revisions):
             drafts = {document: versions[document][-1].text.tokens for document in changing}
@@ -106,7 +114,7 @@ class EncodedBatch:
 
     def _other_drafts(self) -> list[list[Tokens]]:
         """For each document, what every revision reads beside the last version. No draft may be in the memory yet."""
-        if not (count := self._frozen.pretrained.extras.drafts - 1):
+        if not (count := self._inference.pretrained.extras.drafts - 1):
             return [[] for _ in self._sources]
         found = self.search(range(len(self._sources)), self._search.for_candidates(CandidatesConfig(count=count)))
         return [[one.text.tokens for one in hypotheses] for hypotheses in found]
@@ -114,29 +122,29 @@ class EncodedBatch:
     def _best(self, hypotheses: Sequence[Hypothesis]) -> Hypothesis:
         if self._search.mbr not in ("beams", "diverse"):
             return hypotheses[0]
-        return hypotheses[most_agreed([one.text.tokens for one in hypotheses], self._frozen.pretrained.special)]
+        return hypotheses[most_agreed([one.text.tokens for one in hypotheses], self._inference.pretrained.special)]
 
     @torch.inference_mode()
     def _scored(self, document: int, draft: Text) -> Hypothesis:
-        frozen = self._frozen
+        inference = self._inference
         batch = ScoreBatch.of(
-            [Request(self._tokens[document], [draft])], frozen.pretrained.special, "draft", frozen.device
+            [Request(self._tokens[document], [draft])], inference.pretrained.special, "draft", inference.device
         )
-        logprobs = frozen.model(batch).logp_N.tolist()
+        logprobs = inference.model(batch).logp_N.tolist()
         return Hypothesis(draft, logprobs, sum(logprobs))
 
     @torch.inference_mode()
     def revise(self, documents: Sequence[int], drafts: Sequence[Tokens]) -> list[list[Hypothesis]]:
         """Searches for revisions of `drafts`, which then stay in those documents' memory."""
-        model, packed = self._frozen.model, Packed.of(drafts, self._frozen.device)
+        model, packed = self._inference.model, PackedTexts.of(drafts, self._inference.device)
         if model.reviser is None:
             states_ND = model.encode(packed)  # which is what an untrained second encoder computes
         else:
             self._reviser_memory = self._reviser_memory or self._new_memory(model.reviser, self._sources)
             self._reviser_memory.select(documents, packed.lengths)
             states_ND = model.reviser(model.encoder_input(packed), within(packed.lengths), self._reviser_memory)
-        with_source = self._frozen.pretrained.extras.revision_memory == "source+draft"
+        with_source = self._inference.pretrained.extras.revision_memory == "source+draft"
         self._memory.set_drafts(documents, states_ND, packed.lengths, with_source)
-        if isinstance(self._memory, CopyingMemory):
+        if isinstance(self._memory, CopyingCrossCache):
             self._memory.set_draft_tokens(documents, packed.tokens_N.split(packed.lengths), with_source)
         return self.search(documents)

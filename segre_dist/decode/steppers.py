@@ -1,31 +1,31 @@
-"""The decoder one token at a time, as `beam_search` wants it. Both steppers run `FrozenModel.next_logprobs`."""
+"""The decoder one token at a time, as `beam_search` wants it. Both steppers run `InferenceModel.next_logprobs`."""
 
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from segre_dist.decode.cache import AncestryCache, MemoryCache
-from segre_dist.decode.fixed_cache import PackedMemory, StepCache
-from segre_dist.decode.frozen import FrozenModel
-from segre_dist.decode.settings import Search
+from segre_dist.decode.cache import CrossCache, SelfCache
+from segre_dist.decode.inference import InferenceModel
+from segre_dist.decode.search import Search
+from segre_dist.decode.static_cache import StaticCrossCache, StaticSelfCache
 from segre_dist.model.architecture import output_size
 from segre_kernels.graph import replayable
 
-Memory = MemoryCache | PackedMemory
+Memory = CrossCache | StaticCrossCache
 
 
 class ShrinkingStepper:
     """Computes no row that it need not, which is what counts on a CPU."""
 
-    def __init__(self, frozen: FrozenModel, memory: Memory, documents: int, search: Search) -> None:
-        self.device, self.vocabulary = frozen.device, output_size(frozen.pretrained.config)
-        self._frozen, self._memory, self._groups = frozen, memory, search.groups
-        self._own = AncestryCache(documents * search.groups, search.beams // search.groups, frozen.device)
+    def __init__(self, inference: InferenceModel, memory: Memory, documents: int, search: Search) -> None:
+        self.device, self.vocabulary = inference.device, output_size(inference.pretrained.config)
+        self._inference, self._memory, self._groups = inference, memory, search.groups
+        self._own = SelfCache(documents * search.groups, search.beams // search.groups, inference.device)
 
     def step(self, tokens_N: Tensor, parents_BGK: Tensor, position: int) -> Tensor:
         self._own.advance(parents_BGK.flatten(0, 1))
-        return self._frozen.next_logprobs(tokens_N, tokens_N.new_full((1,), position), self._own, self._memory)
+        return self._inference.next_logprobs(tokens_N, tokens_N.new_full((1,), position), self._own, self._memory)
 
     def keep(self, documents_B: Tensor) -> None:
         groups = self._groups
@@ -36,14 +36,14 @@ class ShrinkingStepper:
 class GraphStepper:
     """Keeps every shape and address for a whole search, so that a step is one launch on a GPU."""
 
-    def __init__(self, frozen: FrozenModel, memory: Memory, documents: int, search: Search) -> None:
-        self.device, self.vocabulary = frozen.device, output_size(frozen.pretrained.config)
+    def __init__(self, inference: InferenceModel, memory: Memory, documents: int, search: Search) -> None:
+        self.device, self.vocabulary = inference.device, output_size(inference.pretrained.config)
         rows = documents * search.beams
-        self._memory, self._own = memory, StepCache(rows, search.max_length - 1, self.device)
+        self._memory, self._own = memory, StaticSelfCache(rows, search.max_length - 1, self.device)
         self._tokens_N = torch.zeros(rows, dtype=torch.long, device=self.device)
         self._rows_BGK = torch.arange(rows, device=self.device).view(documents, search.groups, -1)
         self._last_rows_BGK = self._rows_BGK  # where each beam was at the last step
-        step = partial(frozen.next_logprobs, self._tokens_N, self._own.position_1, self._own, memory)
+        step = partial(inference.next_logprobs, self._tokens_N, self._own.position_1, self._own, memory)
         self._step = replayable(step, self.device)
 
     def step(self, tokens_N: Tensor, parents_BGK: Tensor, position: int) -> Tensor:

@@ -14,7 +14,7 @@ import torch
 from tokenizers.pre_tokenizers import ByteLevel
 from transformers import BartConfig, BartForConditionalGeneration, BartTokenizer, GenerationConfig
 
-from segre_dist.data.readers.jsonl import write_rows
+from segre_dist.readers.jsonl import write_rows
 from segre_dist.summarizer import Summarizer
 
 _PATIENCE = 300  # seconds for one run

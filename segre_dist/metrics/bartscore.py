@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import torch
 
-from segre_dist.data.packing import Request, ScoreBatch
 from segre_dist.metrics.batches import batches
 from segre_dist.metrics.settings import BARTSCORE_MODEL
+from segre_dist.model.batch import Request, ScoreBatch
+from segre_dist.model.folder import ModelFolder
 from segre_dist.model.precision import default_device
-from segre_dist.model.pretrained import Pretrained
-from segre_dist.model.segre import SeGRe
+from segre_dist.model.seq2seq import Seq2Seq
 from segre_dist.model.weights import build
 
 _PAIRS_AT_ONCE = 64
@@ -18,8 +18,8 @@ _PAIRS_AT_ONCE = 64
 class BartScore:
     def __init__(self, model: str = BARTSCORE_MODEL, device: str | torch.device | None = None) -> None:
         self.device = default_device() if device is None else torch.device(device)
-        self._pretrained = pretrained = Pretrained.open(model).with_extras(revises=False)
-        self._model = build(SeGRe, pretrained.config, False, pretrained.load_weights().pop, self.device).eval()
+        self._pretrained = pretrained = ModelFolder.open(model).with_extras(revises=False)
+        self._model = build(Seq2Seq, pretrained.config, False, pretrained.load_weights().pop, self.device).eval()
         self._limit = pretrained.config.max_position_embeddings
         self.signature = f"bartscore|model:{model}|direction:mean-of-both|higher:better"
 

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Literal
 from unicodedata import normalize
 
-from segre_dist.data.columns import DOCUMENT
-from segre_dist.data.readers.jsonl import read_rows
-from segre_dist.data.row import Row
 from segre_dist.errors import UserError
+from segre_dist.readers.columns import DOCUMENT
+from segre_dist.readers.jsonl import read_rows
+from segre_dist.readers.row import Row
 
 Field = Literal["document", "tokens"]  # what only some metrics need
 

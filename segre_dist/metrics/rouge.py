@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from segre_dist.metrics.sentences import sentences_of
 from segre_dist.metrics.stemmer import stem
-from segre_dist.metrics.words import WORDS, Tokenizer
+from segre_dist.metrics.words import WORDS, WordSplitter
 
 Sentences = list[list[str]]
 
@@ -25,17 +25,17 @@ def mean_rouge(scores: Mapping[str, Any]) -> Any:
     return sum(scores[name] for name in Rouge._fields) / len(Rouge._fields)
 
 
-def signature(split: bool, tokenizer: Tokenizer) -> str:
+def signature(split: bool, tokenizer: WordSplitter) -> str:
     stemming = "none" if tokenizer == "unicode" else "porter+wordnet-2.0"
     return f"rouge|stem:{stemming}|tokens:{tokenizer}|sentences:lines{',else-punkt' if split else ''}|average:mean"
 
 
-def has_words(text: str, tokenizer: Tokenizer = "unicode") -> bool:
+def has_words(text: str, tokenizer: WordSplitter = "unicode") -> bool:
     """Whether ROUGE sees anything in it."""
     return bool(WORDS[tokenizer](text).strip())
 
 
-def rouge(prediction: str, references: Sequence[str], split: bool = True, tokenizer: Tokenizer = "ascii") -> Rouge:
+def rouge(prediction: str, references: Sequence[str], split: bool = True, tokenizer: WordSplitter = "ascii") -> Rouge:
     """With several references, hits and totals are summed over them. A text without words scores 0.
 
     Each line is a sentence. With `split`, a text of one line is split into sentences, as papers do before the script.
@@ -60,7 +60,7 @@ def rouge(prediction: str, references: Sequence[str], split: bool = True, tokeni
     )
 
 
-def _words(text: str, split: bool, tokenizer: Tokenizer) -> Sentences:
+def _words(text: str, split: bool, tokenizer: WordSplitter) -> Sentences:
     lines = WORDS[tokenizer](sentences_of(text, tokenizer) if split else text).split("\n")
     return [line.split() if tokenizer == "unicode" else list(map(stem, line.split())) for line in lines]
 

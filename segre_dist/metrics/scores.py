@@ -2,15 +2,17 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from segre_dist.metrics import bootstrap
 from segre_dist.metrics.bootstrap import Column, Difference, Estimate
-from segre_dist.metrics.catalogue import METRICS, Output, rouge_tokenizer
 from segre_dist.metrics.predictions import Prediction
+from segre_dist.metrics.registry import METRICS, Output, rouge_tokenizer
 from segre_dist.metrics.rouge import has_words
 from segre_dist.metrics.settings import Settings
+from segre_dist.metrics.words import WordSplitter
 
 Columns = dict[str, Column]  # by measure, such as rouge1
 
@@ -107,3 +109,25 @@ def _version(one: Prediction, index: int) -> Output:
 def _final(one: Prediction) -> Output:
     choices = dict(zip(one.versions, one.choices, strict=False))
     return Output(one.text, one, choices=choices.get(one.text))
+
+
+def evaluate(
+    predictions: Iterable[Prediction], split: bool = True, tokenizer: WordSplitter | None = None
+) -> dict[str, Any]:
+    """The `means` of ROUGE and length."""
+    return means(score(predictions, ["rouge"], Settings(split, tokenizer)))
+
+
+def means(scores: Scores) -> dict[str, Any]:
+    """The final texts' means at the top level, and those of the draft and each revision under `revisions`."""
+
+    def values(columns: Columns) -> dict[str, float]:
+        return {key: column.value for key, column in columns.items()}
+
+    return {
+        **values(scores.final),
+        "documents": len(scores.predictions),
+        **scores.counts,
+        "revisions": [values(scores.after(index)) for index in range(scores.depth)],
+        "signature": " ".join(text for name, text in scores.signatures.items() if name != "length"),
+    }

@@ -4,7 +4,7 @@ import re
 from functools import cache
 from typing import Any
 
-from segre_dist.metrics.words import Tokenizer
+from segre_dist.metrics.words import WordSplitter
 
 _ABBREVIATIONS = (
     "mr mrs ms dr prof st mt jr sr gen col lt sgt capt cpl maj adm gov sen rep rev det insp supt inc corp ltd co bros "
@@ -29,7 +29,7 @@ def split_sentences(text: str) -> list[str]:
     return _punkt().tokenize(text) if _INNER_STOP.search(text) else [text]
 
 
-def sentences_of(text: str, tokenizer: Tokenizer) -> str:
+def sentences_of(text: str, tokenizer: WordSplitter) -> str:
     """The text with one sentence on each line. If it has line breaks already, those are its sentence breaks."""
     text = text.strip()
     if "\n" in text:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from segre_dist.metrics.words import Tokenizer
+from segre_dist.metrics.words import WordSplitter
 
 BERTSCORE_MODEL = "FacebookAI/roberta-large"
 BARTSCORE_MODEL = "facebook/bart-large-cnn"
@@ -12,7 +12,7 @@ BARTSCORE_MODEL = "facebook/bart-large-cnn"
 @dataclass(frozen=True)
 class Settings:
     split: bool = True  # a text of one line into sentences
-    tokenizer: Tokenizer | None = None  # ROUGE's; None chooses by the script of the references
+    tokenizer: WordSplitter | None = None  # ROUGE's; None chooses by the script of the references
     join_lines: bool = False  # before BERTScore and BARTScore, for which a line break is a token
     bertscore_model: str = BERTSCORE_MODEL
     bertscore_layer: int | None = None

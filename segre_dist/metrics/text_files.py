@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from segre_dist.data.readers.lines import File
-from segre_dist.data.readers.plain import with_line_breaks
 from segre_dist.errors import UserError
 from segre_dist.metrics.predictions import Prediction
+from segre_dist.readers.lines import File
+from segre_dist.readers.plain import with_line_breaks
 
 _JSON_ROW = re.compile(r'\{\s*"\w+"\s*:.*\}')
 

@@ -8,7 +8,7 @@ from typing import Literal
 
 import regex  # type: ignore[import-untyped]
 
-Tokenizer = Literal["ptb", "ascii", "unicode"]
+WordSplitter = Literal["ptb", "ascii", "unicode"]
 
 _KEPT = (string.ascii_letters + string.digits + "\n").encode()
 _LOWER_OR_SPACE = bytes(byte if byte in _KEPT else ord(" ") for byte in range(256)).lower()
@@ -50,7 +50,7 @@ def unicode_words(text: str) -> str:
     return " ".join(_WORD_OR_BREAK.findall(unicodedata.normalize("NFKC", text).casefold()))
 
 
-WORDS: dict[Tokenizer, Callable[[str], str]] = {"ptb": ptb_words, "ascii": ascii_words, "unicode": unicode_words}
+WORDS: dict[WordSplitter, Callable[[str], str]] = {"ptb": ptb_words, "ascii": ascii_words, "unicode": unicode_words}
 
 
 def _is_prepared(text: str) -> bool:

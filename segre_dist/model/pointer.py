@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from segre_dist.data.packing import ScoreBatch
+from segre_dist.model.batch import ScoreBatch
 from segre_dist.model.layers import Attend
 
 _LEAST_COPIED = 1e-20  # keeps the logarithm and its gradient finite for a word that gets no attention
@@ -53,7 +53,7 @@ def mix_all(gate_N1: Tensor, logp_NV: Tensor, copied_NX: Tensor) -> Tensor:
     return mix(gate_N1, F.pad(logp_NV, (0, copied_NX.shape[1] - logp_NV.shape[1]), value=-torch.inf), copied_NX)
 
 
-class Attention:
+class CopyAttention:
     """The last layer's cross-attention in a batch: for each segment, its targets by its keys."""
 
     def __init__(self, batch: ScoreBatch, tap: Tap) -> None:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from transformers import BartConfig
 
 from segre_dist.model.architecture import is_pegasus
-from segre_dist.model.segre import Encoders
+from segre_dist.model.seq2seq import Encoders
 
 # Returns a whole fp32 tensor by its name. It may be a collective, so all ranks must ask in the same order.
 ReadWeight = Callable[[str], Tensor]

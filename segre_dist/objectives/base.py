@@ -14,11 +14,11 @@ from transformers import BartConfig
 
 from segre_dist.config import ObjectiveConfig
 from segre_dist.data.corpus import Corpus
-from segre_dist.data.packing import Request, ScoreBatch
 from segre_dist.data.tokenizer import Text, Tokenizer, Tokens
 from segre_dist.errors import UserError
-from segre_dist.model.pretrained import Pretrained
-from segre_dist.model.segre import Encoders, TokenScores
+from segre_dist.model.batch import Request, ScoreBatch
+from segre_dist.model.folder import ModelFolder
+from segre_dist.model.seq2seq import Encoders, TokenScores
 from segre_dist.model.weights import ReadWeight, build
 
 Values = NDArray[np.float32]
@@ -65,8 +65,8 @@ class Note(ABC):
 
     name: ClassVar[str]
 
-    def __init__(self, config: ObjectiveConfig, origin: Pretrained, device: torch.device) -> None:  # noqa: B027
-        """`origin` is the model that the stage starts from."""
+    def __init__(self, config: ObjectiveConfig, start: ModelFolder, device: torch.device) -> None:  # noqa: B027
+        """`start` is the model that the stage starts from."""
 
     @classmethod
     def depends_on(cls, config: ObjectiveConfig) -> object:
@@ -83,13 +83,15 @@ class Objective(ABC):
     revises: ClassVar[bool] = False  # whether it trains the second encoder
     uses_candidates: ClassVar[bool] = False
 
-    def __init__(self, config: ObjectiveConfig, pretrained: Pretrained, read: ReadWeight, device: torch.device) -> None:
+    def __init__(
+        self, config: ObjectiveConfig, pretrained: ModelFolder, read: ReadWeight, device: torch.device
+    ) -> None:
         self.config, self.special = config, pretrained.special
         # Copies of the model that take no gradient. Checkpoints store them by these names.
         self.side_models = nn.ModuleDict()
 
     def add_side_model[M: Encoders](
-        self, name: str, kind: type[M], pretrained: Pretrained, read: ReadWeight, device: torch.device
+        self, name: str, kind: type[M], pretrained: ModelFolder, read: ReadWeight, device: torch.device
     ) -> M:
         """A copy of the model as it is now, without dropout."""
         self.side_models[name] = model = build(kind, pretrained.config, pretrained.extras.revises, read, device)

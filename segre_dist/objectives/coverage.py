@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from segre_dist.data.packing import Request, ScoreBatch
 from segre_dist.data.tokenizer import Text
-from segre_dist.model.segre import TokenScores
+from segre_dist.model.batch import Request, ScoreBatch
+from segre_dist.model.seq2seq import TokenScores
 from segre_dist.model.weights import ReadWeight
 from segre_dist.objectives.base import Example, Objective
 from segre_dist.objectives.mle import nll_count

@@ -8,9 +8,9 @@ from torch import Tensor
 from transformers import BartConfig
 
 from segre_dist.config import ObjectiveConfig
-from segre_dist.data.packing import Request, ScoreBatch
-from segre_dist.model.pretrained import Pretrained
-from segre_dist.model.segre import SeGRe, TokenScores
+from segre_dist.model.batch import Request, ScoreBatch
+from segre_dist.model.folder import ModelFolder
+from segre_dist.model.seq2seq import Seq2Seq, TokenScores
 from segre_dist.model.weights import ReadWeight, count_parameters, follow
 from segre_dist.objectives.mle import Mle
 
@@ -19,16 +19,18 @@ _HORIZON = 6  # a token and the next five
 
 
 class Gold(Mle):
-    """The first model gives the rewards, and a stale copy of the trained one gives the importance weights."""
+    """The starting model gives the rewards, and a stale copy of the trained one gives the importance weights."""
 
-    def __init__(self, config: ObjectiveConfig, pretrained: Pretrained, read: ReadWeight, device: torch.device) -> None:
+    def __init__(
+        self, config: ObjectiveConfig, pretrained: ModelFolder, read: ReadWeight, device: torch.device
+    ) -> None:
         super().__init__(config, pretrained, read, device)
         for name in ("first", "stale"):
-            self.add_side_model(name, SeGRe, pretrained, read, device)
+            self.add_side_model(name, Seq2Seq, pretrained, read, device)
 
     @classmethod
     def side_parameters(cls, config: ObjectiveConfig, shape: BartConfig) -> int:
-        return 2 * count_parameters(SeGRe, shape, False)
+        return 2 * count_parameters(Seq2Seq, shape, False)
 
     @property
     def weights(self) -> dict[str, float]:

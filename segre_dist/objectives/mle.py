@@ -6,9 +6,9 @@ import numpy as np
 from torch import Tensor
 
 from segre_dist.config import ObjectiveConfig
-from segre_dist.data.packing import Request, ScoreBatch, chosen_span
 from segre_dist.data.tokenizer import SpecialTokens, Text
-from segre_dist.model.segre import TokenScores
+from segre_dist.model.batch import Request, ScoreBatch, chosen_span
+from segre_dist.model.seq2seq import TokenScores
 from segre_dist.objectives.base import Example, Objective
 
 

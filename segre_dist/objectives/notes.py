@@ -9,13 +9,13 @@ import torch
 import torch.nn.functional as F
 
 from segre_dist.config import ObjectiveConfig
-from segre_dist.data.packing import Request, ScoreBatch
 from segre_dist.data.tokenizer import Text, Tokens
 from segre_dist.metrics.bertscore import BertScore
 from segre_dist.metrics.rouge import Rouge, rouge
-from segre_dist.metrics.words import Tokenizer, is_other_script
-from segre_dist.model.pretrained import Pretrained
-from segre_dist.model.segre import SeGRe
+from segre_dist.metrics.words import WordSplitter, is_other_script
+from segre_dist.model.batch import Request, ScoreBatch
+from segre_dist.model.folder import ModelFolder
+from segre_dist.model.seq2seq import Seq2Seq
 from segre_dist.model.weights import build
 from segre_dist.objectives.base import Note, Sample, Values
 
@@ -30,7 +30,7 @@ class RougeMean(Note):
 
     def __call__(self, samples: Sequence[Sample]) -> list[Values]:
         def quality(text: str, reference: str) -> float:
-            tokenizer: Tokenizer = "unicode" if is_other_script([reference]) else "ptb"
+            tokenizer: WordSplitter = "unicode" if is_other_script([reference]) else "ptb"
             return self.combine(rouge(text, [reference], tokenizer=tokenizer)) / 100
 
         return [np.array([quality(text, one.reference) for text in one.texts], np.float32) for one in samples]
@@ -48,7 +48,7 @@ class RougeHarmonic(RougeMean):
 class BertScoreF1(Note):
     name = "bertscore"
 
-    def __init__(self, config: ObjectiveConfig, origin: Pretrained, device: torch.device) -> None:
+    def __init__(self, config: ObjectiveConfig, start: ModelFolder, device: torch.device) -> None:
         self._scorer = BertScore(config.bertscore_model, config.bertscore_layer, device)
 
     @classmethod
@@ -62,13 +62,13 @@ class BertScoreF1(Note):
 
 
 class Latent(Note):
-    """SLiC's quality: BERTScore's F1 of greedy matches, among the first model's own decoder states."""
+    """SLiC's quality: BERTScore's F1 of greedy matches, among the starting model's own decoder states."""
 
     name = "latent"
 
-    def __init__(self, config: ObjectiveConfig, origin: Pretrained, device: torch.device) -> None:
-        self._origin, self._device = origin.with_extras(revises=False), device
-        self._model = build(SeGRe, origin.config, False, self._origin.load_weights().pop, device).eval()
+    def __init__(self, config: ObjectiveConfig, start: ModelFolder, device: torch.device) -> None:
+        self._start, self._device = start.with_extras(revises=False), device
+        self._model = build(Seq2Seq, start.config, False, self._start.load_weights().pop, device).eval()
 
     @torch.no_grad()
     def __call__(self, samples: Sequence[Sample]) -> list[Values]:
@@ -77,7 +77,7 @@ class Latent(Note):
         ]
 
     def _similarities(self, source: Tokens, texts: Sequence[Text]) -> Values:
-        batch = ScoreBatch.of([Request(source, texts)], self._origin.special, "draft", self._device)
+        batch = ScoreBatch.of([Request(source, texts)], self._start.special, "draft", self._device)
         reference_MD, *candidates = F.normalize(self._model.decode(batch)[0], dim=1).split(batch.inputs.lengths)
         cosines = [candidate_ND @ reference_MD.T for candidate_ND in candidates]
         precision_C, recall_C = (torch.stack([x.amax(side).mean() for x in cosines]) for side in (1, 0))

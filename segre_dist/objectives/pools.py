@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from segre_dist.config import ObjectiveConfig
-from segre_dist.data.packing import ScoreBatch
-from segre_dist.model.segre import TokenScores
+from segre_dist.model.batch import ScoreBatch
+from segre_dist.model.seq2seq import TokenScores
 
 
 def sequence_scores(batch: ScoreBatch, scores: TokenScores, config: ObjectiveConfig) -> Tensor:

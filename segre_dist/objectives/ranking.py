@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from segre_dist.config import ObjectiveConfig
-from segre_dist.data.packing import Request, ScoreBatch
-from segre_dist.model.segre import TokenScores
+from segre_dist.model.batch import Request, ScoreBatch
+from segre_dist.model.seq2seq import TokenScores
 from segre_dist.objectives.base import Example, Note
 from segre_dist.objectives.mle import Mle, nll
 from segre_dist.objectives.notes import QUALITIES
@@ -37,13 +37,13 @@ class Ranking(Mle):
     def request(self, example: Example, rng: np.random.Generator) -> Request:
         order = np.argsort(-example.notes["quality"], kind="stable")
         texts = [example.reference, *(example.candidates[index] for index in order)]
-        return Request(example.source, texts, notes={"quality": example.notes["quality"][order]})
+        return Request(example.source, texts, context={"quality": example.notes["quality"][order]})
 
     def sums(self, requests: Sequence[Request], batch: ScoreBatch, scores: TokenScores) -> dict[str, Tensor]:
         texts = [len(request.drafted) for request in requests]
         counts, device = [count - 1 for count in texts], scores.logp_N.device
         score_C = torch.cat([own[1:] for own in sequence_scores(batch, scores, self.config).split(texts)])
-        quality_BC = padded(upload(np.concatenate([one.notes["quality"] for one in requests]), device), counts)
+        quality_BC = padded(upload(np.concatenate([one.context["quality"] for one in requests]), device), counts)
         real_BC = padded(torch.ones_like(score_C), counts).bool()
         return {
             "loss_rank": self.pool_loss(padded(score_C, counts), quality_BC, real_BC).sum(),

@@ -9,9 +9,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from segre_dist.data.packing import Packed
 from segre_dist.data.tokenizer import Tokens
-from segre_dist.model.segre import Encoders
+from segre_dist.model.batch import PackedTexts
+from segre_dist.model.seq2seq import Encoders
 from segre_dist.objectives.base import Values
 from segre_kernels.backend import upload
 from segre_kernels.overlap import Texts, edit_distance, overlap
@@ -31,7 +31,7 @@ class Comparison:
 class RewardBatch:
     """The distinct texts of each document. A draft is usually one of the candidates, and candidates can repeat."""
 
-    texts: Packed
+    texts: PackedTexts
     words: Texts  # the same without their special tokens
     tokens_per_document: list[int]
     reference_T: Tensor  # the index of each text's reference
@@ -55,7 +55,9 @@ class RewardBatch:
             candidates += [index[text.tobytes()] for text in one.candidates]
         reference_T, draft_T, candidates_C = (upload(np.array(x), device) for x in (references, drafts, candidates))
         words = Texts.of([text[is_word_V[text]] for text in texts], device)
-        return cls(Packed.of(texts, device), words, tokens, reference_T, draft_T, candidates_C, comparisons, is_word_V)
+        return cls(
+            PackedTexts.of(texts, device), words, tokens, reference_T, draft_T, candidates_C, comparisons, is_word_V
+        )
 
     def gain(self, quality_T: Tensor) -> Tensor:
         """Each candidate's quality less its draft's. No draft has quality 0."""
@@ -95,7 +97,7 @@ LEXICAL_REWARDS = {"new_tokens": new_tokens, "rouge1": rouge1, "synonyms": synon
 
 
 @torch.no_grad()
-def semantic(batch: RewardBatch, sources: Packed, momentum: Encoders, source_MD: Tensor | None = None) -> Tensor:
+def semantic(batch: RewardBatch, sources: PackedTexts, momentum: Encoders, source_MD: Tensor | None = None) -> Tensor:
     """The gain in nearness to the reference, among the momentum encoders' mean states."""
     texts = batch.texts
     states_ND = momentum.relate(sources, texts, batch.tokens_per_document, source_MD)

@@ -9,13 +9,13 @@ from torch import Tensor
 from transformers import BartConfig
 
 from segre_dist.config import ObjectiveConfig
-from segre_dist.data.packing import Request, ScoreBatch
 from segre_dist.data.tokenizer import Text, Tokens
 from segre_dist.decode.drafts import joined
 from segre_dist.decode.mbr import agreement
 from segre_dist.model.architecture import output_size
-from segre_dist.model.pretrained import Pretrained
-from segre_dist.model.segre import Encoders, TokenScores
+from segre_dist.model.batch import Request, ScoreBatch
+from segre_dist.model.folder import ModelFolder
+from segre_dist.model.seq2seq import Encoders, TokenScores
 from segre_dist.model.weights import ReadWeight, count_parameters, follow
 from segre_dist.objectives.base import Example, Note, Objective, look_up
 from segre_dist.objectives.mle import nll, nll_count
@@ -30,12 +30,14 @@ def _semantic_reward(config: ObjectiveConfig) -> str | None:
     return config.semantic_reward if config.semantic_share else None
 
 
-class Segre(Objective):
+class SegreObjective(Objective):
     """In a request, each path's first text is the reference, and one of the two paths also has the candidates."""
 
     revises = uses_candidates = True
 
-    def __init__(self, config: ObjectiveConfig, pretrained: Pretrained, read: ReadWeight, device: torch.device) -> None:
+    def __init__(
+        self, config: ObjectiveConfig, pretrained: ModelFolder, read: ReadWeight, device: torch.device
+    ) -> None:
         super().__init__(config, pretrained, read, device)
         special_ids = pretrained.stock_tokenizer.all_special_ids
         self._is_word_V = np.isin(np.arange(output_size(pretrained.config)), special_ids, invert=True)
@@ -108,7 +110,7 @@ class Segre(Objective):
             return padded(values_C, [len(one.candidates) for one in comparisons], padding)
 
         def noted(name: str) -> Tensor:
-            return by_document(upload(np.concatenate([one.notes[name] for one in requests]), scores.logp_N.device))
+            return by_document(upload(np.concatenate([one.context[name] for one in requests]), scores.logp_N.device))
 
         score_C = torch.cat([path[1:] for path in sequence_scores(batch, scores, config).split(paths)])
         weight_BC = by_document(score_C, -torch.inf).softmax(1)
@@ -155,6 +157,6 @@ def comparison(request: Request) -> Comparison:
     """Of several drafts, the first that was drawn is the one to improve on."""
     reference, *drafted = (text.tokens for text in request.drafted)
     if drafted:
-        return Comparison(reference, None, drafted, request.notes)
+        return Comparison(reference, None, drafted, request.context)
     revised = [text.tokens for text in request.revised[1:]]
-    return Comparison(reference, request.notes.get("previous", request.draft), revised, request.notes)
+    return Comparison(reference, request.context.get("previous", request.draft), revised, request.context)

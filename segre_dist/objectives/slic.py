@@ -1,4 +1,4 @@
-"""SLiC's four calibration losses (Zhao et al., 2023), held near the first model by the NLL or by a KL divergence."""
+"""SLiC's four calibration losses (Zhao et al., 2023), held near the starting model by the NLL or by a KL divergence."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,24 +10,26 @@ from torch import Tensor
 from transformers import BartConfig
 
 from segre_dist.config import ObjectiveConfig
-from segre_dist.data.packing import Request, ScoreBatch
-from segre_dist.model.pretrained import Pretrained
-from segre_dist.model.segre import SeGRe, TokenScores
+from segre_dist.model.batch import Request, ScoreBatch
+from segre_dist.model.folder import ModelFolder
+from segre_dist.model.seq2seq import Seq2Seq, TokenScores
 from segre_dist.model.weights import ReadWeight, count_parameters
 from segre_dist.objectives.base import Example
 from segre_dist.objectives.ranking import Ranking, hinge, ordered_pairs
 
 
 class Slic(Ranking):
-    def __init__(self, config: ObjectiveConfig, pretrained: Pretrained, read: ReadWeight, device: torch.device) -> None:
+    def __init__(
+        self, config: ObjectiveConfig, pretrained: ModelFolder, read: ReadWeight, device: torch.device
+    ) -> None:
         super().__init__(config, pretrained, read, device)
         self._memory, self._has_kl = pretrained.extras.revision_memory, config.regularizer == "kl"
         if self._has_kl:
-            self.add_side_model("first", SeGRe, pretrained, read, device)
+            self.add_side_model("first", Seq2Seq, pretrained, read, device)
 
     @classmethod
     def side_parameters(cls, config: ObjectiveConfig, shape: BartConfig) -> int:
-        return count_parameters(SeGRe, shape, False) if config.regularizer == "kl" else 0
+        return count_parameters(Seq2Seq, shape, False) if config.regularizer == "kl" else 0
 
     @property
     def weights(self) -> dict[str, float]:

@@ -13,7 +13,7 @@ import torch
 
 from segre_dist.config import ObjectiveConfig
 from segre_dist.errors import UserError
-from segre_dist.model.pretrained import Pretrained
+from segre_dist.model.folder import ModelFolder
 from segre_dist.objectives.base import Note, Sample, Values
 
 _WORD = re.compile(r"[a-z]{3,}")  # shorter ones are mostly function words, which WordNet knows as inch or helium
@@ -63,8 +63,8 @@ class Synonyms(Note):
 
     name = "synonyms"
 
-    def __init__(self, config: ObjectiveConfig, origin: Pretrained, device: torch.device) -> None:
-        self._wordnet, self._tokenizer = open_wordnet(config.wordnet), origin.tokenizer
+    def __init__(self, config: ObjectiveConfig, start: ModelFolder, device: torch.device) -> None:
+        self._wordnet, self._tokenizer = open_wordnet(config.wordnet), start.tokenizer
         self._known: dict[str, list[int]] = {}
 
     @classmethod

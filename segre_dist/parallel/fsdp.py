@@ -9,14 +9,14 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, Shard, distribute_tensor
 
 from segre_dist.config import TrainConfig
-from segre_dist.model.segre import SeGRe
+from segre_dist.model.seq2seq import Seq2Seq
 from segre_dist.parallel.engine import Slot
 from segre_dist.parallel.single import SingleEngine
 from segre_dist.parallel.world import World
 
 
 class FsdpEngine(SingleEngine):
-    def __init__(self, model: SeGRe, config: TrainConfig, dtype: torch.dtype, world: World) -> None:
+    def __init__(self, model: Seq2Seq, config: TrainConfig, dtype: torch.dtype, world: World) -> None:
         # Blocks first, since the root takes whatever is left. The optimizer last, since sharding replaces parameters.
         self._mesh = init_device_mesh(world.device.type, (world.size,))
         for module in [*model.blocks(), model]:

@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from datetime import timedelta
+from typing import cast
 
 import torch
 import torch.distributed as dist
@@ -27,7 +28,7 @@ def lost_rank(rank: int, other: str) -> str:
 class Lifeline:
     def __init__(self, rank: int, size: int) -> None:
         self._rank, self._previous, self._next = rank, (rank - 1) % size, (rank + 1) % size
-        self._group = dist.new_group(backend="gloo", timeout=_FOREVER)
+        self._group = cast(dist.ProcessGroup, dist.new_group(backend="gloo", timeout=_FOREVER))
         self._watch = threading.Thread(target=self._listen, daemon=True)
         self._watch.start()
 

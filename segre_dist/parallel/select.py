@@ -8,13 +8,13 @@ import torch
 
 from segre_dist.config import Config, TrainConfig
 from segre_dist.errors import UserError
-from segre_dist.model.segre import SeGRe
+from segre_dist.model.seq2seq import Seq2Seq
 from segre_dist.parallel.engine import Engine
 from segre_dist.parallel.single import SingleEngine
 from segre_dist.parallel.world import World
 from segre_dist.parallel.zero_settings import zero_file
 
-MakeEngine = Callable[[SeGRe, TrainConfig, torch.dtype, World], Engine]
+MakeEngine = Callable[[Seq2Seq, TrainConfig, torch.dtype, World], Engine]
 
 
 def engine_name(config: Config, world: World) -> str:

@@ -12,7 +12,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from segre_dist import console, stopping
-from segre_dist.lock import Busy, Lock
+from segre_dist.store.lock import Busy, Lock
 
 _STOP_KEY = "segre/stop"
 _RETRY = 2.0  # seconds between tries for a busy folder

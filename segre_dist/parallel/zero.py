@@ -19,7 +19,7 @@ from torch import Tensor, nn
 
 from segre_dist.config import TrainConfig
 from segre_dist.errors import UserError
-from segre_dist.model.segre import SeGRe
+from segre_dist.model.seq2seq import Seq2Seq
 from segre_dist.parallel.engine import MOMENTS, Engine, Slot
 from segre_dist.parallel.world import World
 
@@ -49,7 +49,7 @@ class _Autocast(nn.Module):
 
 class ZeroEngine(Engine):
     def __init__(
-        self, model: SeGRe, config: TrainConfig, dtype: torch.dtype, world: World, settings: dict[str, Any]
+        self, model: Seq2Seq, config: TrainConfig, dtype: torch.dtype, world: World, settings: dict[str, Any]
     ) -> None:
         super().__init__(model, config, dtype, world)
         self._splits_weights = settings["zero_optimization"]["stage"] == 3

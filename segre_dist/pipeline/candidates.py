@@ -9,17 +9,17 @@ from typing import NamedTuple
 from segre_dist import console
 from segre_dist.data.brio_import import candidates_for, open_candidates
 from segre_dist.data.pool import Candidate, Pool
-from segre_dist.data.sources import Source
 from segre_dist.data.tokenizer import Tokenizer
 from segre_dist.decode.beam import Hypothesis
-from segre_dist.decode.frozen import FrozenModel
+from segre_dist.decode.inference import InferenceModel
 from segre_dist.decode.revise import draft_candidates
-from segre_dist.decode.settings import Search
+from segre_dist.decode.search import Search
 from segre_dist.errors import memory_advice
 from segre_dist.model.layers import describe_kernels
 from segre_dist.model.precision import resolve_dtype
+from segre_dist.objectives.base import Example, Sample
 from segre_dist.parallel.world import StoppedTogether, World
-from segre_dist.pipeline.notes import make_notes
+from segre_dist.readers.sources import Source
 from segre_dist.train.stage import Stage
 
 
@@ -36,13 +36,13 @@ def make_candidates(stage: Stage, world: World, part: Part | None = None) -> Poo
     search, given = stage.search.for_candidates(settings), open_candidates(settings.file) if settings.file else None
     stamp = {
         **({"the imported files' hash": given.fingerprint(), "count": settings.count} if given else search.stamp()),
-        "forced tokens": [stage.origin.special.forced_first, stage.origin.special.forced_last],
-        "lowercase": stage.origin.extras.lowercase,
-        "the model's hash": stage.origin.fingerprint,
+        "forced tokens": [stage.start.special.forced_first, stage.start.special.forced_last],
+        "lowercase": stage.start.extras.lowercase,
+        "the model's hash": stage.start.fingerprint,
         "the data's hash": stage.train.digest,
     }
     with world.main_first():
-        pool = Pool(stage.folder / "candidates", len(stage.train), stamp, stage.origin.name)
+        pool = Pool(stage.folder / "candidates", len(stage.train), stamp, stage.start.name)
     shards = pool.shards[part.number :: part.of] if part else pool.shards
     keys = stage.note_keys.values()
     is_whole = not pool.missing_shards() and all(pool.has_note(key, shard) for key in keys for shard in shards)
@@ -65,14 +65,12 @@ def make_candidates(stage: Stage, world: World, part: Part | None = None) -> Poo
 def _import(pool: Pool, shards: Sequence[int], stage: Stage, source: Source) -> None:
     """Another system's candidates have neither this model's log-probability nor a search score."""
     console.say(f"candidates: importing {source.name}")
-    corpus, origin, config = stage.train, stage.origin, stage.config
-    limit = min(config.data.max_summary_length, origin.config.max_position_embeddings)
+    corpus, start, config = stage.train, stage.start, stage.config
+    limit = min(config.data.max_summary_length, start.config.max_position_embeddings)
 
     def candidates(texts: Sequence[str], document: str) -> list[Candidate]:
-        found = origin.tokenizer.encode_summaries(
-            texts, limit, [document] * len(texts), origin.extras.max_source_length
-        )
-        return [Candidate(origin.tokenizer.decode(x.tokens, document), x.tokens, x.cut, nan, nan) for x in found]
+        found = start.tokenizer.encode_summaries(texts, limit, [document] * len(texts), start.extras.max_source_length)
+        return [Candidate(start.tokenizer.decode(x.tokens, document), x.tokens, x.cut, nan, nan) for x in found]
 
     pools = candidates_for(corpus, source)
     for shard in pool.shards:
@@ -85,8 +83,8 @@ def _import(pool: Pool, shards: Sequence[int], stage: Stage, source: Source) -> 
 
 def _fill(pool: Pool, missing: Sequence[int], stage: Stage, search: Search, world: World) -> None:
     console.say(f"candidates: {search}")
-    corpus, drafter = stage.train, stage.origin.with_extras(revises=False)
-    model = FrozenModel.load(drafter, stage.config.train.precision, world.device)
+    corpus, drafter = stage.train, stage.start.with_extras(revises=False)
+    model = InferenceModel.load(drafter, stage.config.train.precision, world.device)
     dtype = resolve_dtype(stage.config.train.precision, world.device)
     console.say(f"candidates: {describe_kernels(drafter.config, world.device, dtype)}")
     shards, distinct = world.share(missing), []
@@ -113,3 +111,23 @@ def _fill(pool: Pool, missing: Sequence[int], stage: Stage, search: Search, worl
 def _candidate(one: Hypothesis, tokenizer: Tokenizer, document: str) -> Candidate:
     tokens = one.text.tokens
     return Candidate(tokenizer.decode(tokens, document), tokens, one.text.cut, sum(one.logprobs), one.score)
+
+
+def make_notes(stage: Stage, pool: Pool, shards: Sequence[int], world: World) -> None:
+    config, corpus = stage.config.objective, stage.train
+    for name, kind in stage.objective.notes(config).items():
+        key = stage.note_keys[name]
+        if not (missing := world.agreed([shard for shard in shards if not pool.has_note(key, shard)])):
+            continue
+        note, own, done = kind(config, stage.start, world.device), world.share(missing), 0
+        with console.progress(f"candidates, {kind.name}, shard", len(own)) as advance:
+            for shard in world.until_stopped(own):
+                samples = []
+                for index in pool.documents_of(shard):
+                    example = Example(corpus.source(index).tokens, corpus.reference(index), pool.candidates(index))
+                    samples.append(Sample.of(example, corpus, index, stage.start.tokenizer))
+                pool.write_note(key, shard, note(samples))
+                done += 1
+                advance()
+        if sum(world.gather(done)) < len(missing):
+            raise StoppedTogether

@@ -10,7 +10,7 @@ from segre_dist.data.corpus import Corpus
 from segre_dist.data.overlap import without_overlap
 from segre_dist.data.pool import is_complete
 from segre_dist.errors import UserError
-from segre_dist.model.pretrained import Pretrained
+from segre_dist.model.folder import ModelFolder
 from segre_dist.objectives import objective_class
 from segre_dist.objectives.base import look_up
 from segre_dist.objectives.rewards import LEXICAL_REWARDS
@@ -54,7 +54,7 @@ def _has_begun(config: Config) -> bool:
 
 
 def training_data(
-    config: Config, model: Pretrained, train: Corpus, validation: Corpus | None, test: Corpus | None
+    config: Config, model: ModelFolder, train: Corpus, validation: Corpus | None, test: Corpus | None
 ) -> Corpus:
     """What is left to train on, once the user has made the choices that it calls for."""
     overlap = "keep" if config.data.overlap == "stop" and _has_begun(config) else config.data.overlap

@@ -9,15 +9,15 @@ from huggingface_hub.errors import HFValidationError
 
 from segre_dist import console
 from segre_dist.config import FROM_SCRATCH, Config, DataConfig, Split
-from segre_dist.data.sources import is_hub_name
 from segre_dist.data.splits import open_split
 from segre_dist.errors import UserError
 from segre_dist.metrics.bertscore import BertScore
-from segre_dist.model.pretrained import Pretrained
+from segre_dist.model.folder import ModelFolder
 from segre_dist.objectives import objective_class
 from segre_dist.objectives.base import Note
 from segre_dist.objectives.notes import BertScoreF1
 from segre_dist.objectives.synonyms import Synonyms, fetch_wordnet, open_wordnet
+from segre_dist.readers.sources import is_hub_name
 
 _WEIGHT_FILES = [
     f"{name}{index}" for name in ("model.safetensors", "pytorch_model.bin") for index in ("", ".index.json")
@@ -41,7 +41,7 @@ def fetch(configs: Iterable[Config]) -> None:
     """Opens everything as a job would, so the caches hold exactly what it will ask for."""
     configs = list(configs)
     for name in {config.model.name for config in configs} - {FROM_SCRATCH}:
-        Pretrained.open(name).load_weights()
+        ModelFolder.open(name).load_weights()
         console.say(f"At hand: {name}")
     scorers = (config.objective for config in configs if BertScoreF1 in _notes(config))
     for name, layer in {(objective.bertscore_model, objective.bertscore_layer) for objective in scorers}:

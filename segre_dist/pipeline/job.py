@@ -10,13 +10,13 @@ from segre_dist import console
 from segre_dist.config import Config, DecodeOptions, Split
 from segre_dist.data.corpus import Corpus
 from segre_dist.data.token_cache import load_corpus
-from segre_dist.decode.settings import Search
-from segre_dist.model.pretrained import Pretrained
+from segre_dist.decode.search import Search
+from segre_dist.model.folder import ModelFolder
 from segre_dist.parallel.select import MakeEngine, choose_engine, with_engines_precision
 from segre_dist.parallel.world import World
 from segre_dist.pipeline import checks
 from segre_dist.pipeline.downloads import require_downloads
-from segre_dist.pipeline.first_model import first_model
+from segre_dist.pipeline.start import starting_model
 from segre_dist.recipe import write_recipe
 from segre_dist.train.stage import Stage
 
@@ -26,7 +26,7 @@ class Job:
     config: Config
     world: World
     make_engine: MakeEngine
-    first_model: Pretrained
+    starting_model: ModelFolder
     train: Corpus
     validation: Corpus | None
     test: Corpus | None
@@ -41,7 +41,7 @@ class Job:
         require_downloads(config)
         data = config.data
         with world.main_first():
-            model = first_model(config)
+            model = starting_model(config)
             summary_limit = min(data.max_summary_length, model.config.max_position_embeddings)
 
             def load(split: Split) -> Corpus:
@@ -63,14 +63,14 @@ class Job:
         if (config := self.config.for_mle()) is None:
             return None
         return Stage(
-            "mle stage", self.folder / "mle", config, self.first_model, self.train, self.validation, self.decode
+            "mle stage", self.folder / "mle", config, self.starting_model, self.train, self.validation, self.decode
         )
 
     def main_stage(self) -> Stage:
         """Call it after the MLE stage, whose best model it starts from."""
         mle = self.mle_stage()
-        origin = Pretrained.open(mle.model_folder) if mle else self.first_model
-        return Stage("training", self.folder, self.config, origin, self.train, self.validation, self.decode)
+        start = ModelFolder.open(mle.model_folder) if mle else self.starting_model
+        return Stage("training", self.folder, self.config, start, self.train, self.validation, self.decode)
 
     def save_config(self) -> None:
         if self.world.is_main:

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from segre_dist import console
-from segre_dist.files import read_record
-from segre_dist.metrics.evaluation import read_predictions, score_rows, show_scores, version_name, warn_of_wordless
-from segre_dist.model.pretrained import Pretrained
+from segre_dist.metrics.output import score_rows, show_scores, warn_of_wordless
+from segre_dist.metrics.predictions import read_predictions
+from segre_dist.metrics.scores import version_name
+from segre_dist.model.folder import ModelFolder
 from segre_dist.report.page import PAGE_FILE
+from segre_dist.store.records import read_record
 from segre_dist.train.logs import METRICS_FILE
 from segre_dist.train.selection import selected
 from segre_dist.train.stage import RECORD_VERSION, Stage, State
@@ -31,7 +33,7 @@ def tell_outcome(stage: Stage) -> None:
             f"{state.step}, against {state.start['score']:.2f} at step 0."
         )
     untrained = ", which is the model before this stage" if kept == 0 else ""
-    revisions = Pretrained.open(stage.model_folder).extras.revisions
+    revisions = ModelFolder.open(stage.model_folder).extras.revisions
     chosen = f", and validation chose {revisions} as its number of revisions"
     console.say(
         f"{stage.name}: {stage.model_folder} holds step {kept}{untrained}"

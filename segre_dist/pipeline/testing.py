@@ -7,11 +7,13 @@ from typing import Any
 
 from segre_dist import __version__, console
 from segre_dist.data.corpus import Corpus
-from segre_dist.data.readers.jsonl import write_rows
-from segre_dist.files import atomic_file, read_record, write_record
-from segre_dist.metrics.evaluation import evaluate, read_predictions
-from segre_dist.model.pretrained import Pretrained
+from segre_dist.metrics.predictions import read_predictions
+from segre_dist.metrics.scores import evaluate
+from segre_dist.model.folder import ModelFolder
 from segre_dist.parallel.world import StoppedTogether, World
+from segre_dist.readers.jsonl import write_rows
+from segre_dist.store.atomic import atomic_file
+from segre_dist.store.records import read_record, write_record
 from segre_dist.summarizer import Summarizer, Summary, Version
 from segre_dist.train.stage import Stage
 from segre_dist.train.validation import summarize_corpus
@@ -22,7 +24,7 @@ VERSION = 1  # of scores.json and predictions.unfinished.json
 def score_test_set(stage: Stage, corpus: Corpus, world: World) -> dict[str, Any]:
     """Writes predictions.jsonl and scores.json, unless they are there for this model, data and settings."""
     predictions, scores = stage.folder / "predictions.jsonl", stage.folder / "scores.json"
-    model = Pretrained.open(stage.model_folder)
+    model = ModelFolder.open(stage.model_folder)
     search, revisions = stage.search, (model if stage.chooses_revisions else stage.pretrained).extras.revisions
     stamp = {"model": model.fingerprint, "data": corpus.digest, "decode": {**search.stamp(), "revisions": revisions}}
     current = predictions.exists() and scores.exists() and read_record(scores, VERSION)["stamp"] == stamp

@@ -8,11 +8,11 @@ import numpy as np
 from segre_dist.errors import UserError
 from segre_dist.metrics import ngrams
 from segre_dist.metrics.bootstrap import Difference, Estimate
-from segre_dist.metrics.catalogue import MEASURES, METRICS
-from segre_dist.metrics.evaluation import means, wordless_notes
+from segre_dist.metrics.output import wordless_warnings
 from segre_dist.metrics.predictions import Prediction
+from segre_dist.metrics.registry import MEASURES, METRICS
 from segre_dist.metrics.rouge import Rouge
-from segre_dist.metrics.scores import Scores, score, version_name
+from segre_dist.metrics.scores import Scores, means, score, version_name
 from segre_dist.metrics.settings import Settings
 from segre_dist.report.page import Section
 from segre_dist.report.plots import Plot, Series
@@ -52,7 +52,7 @@ def _ends(scores: Scores) -> list[str]:
 def score_section(scores: Scores, estimates: Estimates) -> Section:
     caption = f"Means over {len(scores.predictions):,} test documents, with 95% intervals"
     items: list[Table | Plot | str] = [
-        *wordless_notes(means(scores)),
+        *wordless_warnings(means(scores)),
         measures_table("scores", caption, estimates, _HEADLINE),
     ]
     if scores.depth > 1:
@@ -82,7 +82,7 @@ def calibration_section(predictions: Sequence[Prediction], model: str | None, wh
         return Section(title, ["Calibration is left out, because the folder has no model/tokenizer.json."])
     chosen = np.random.default_rng(0).permutation(len(predictions))[: None if whole else _CALIBRATED]
     try:
-        scores = score([predictions[index] for index in sorted(chosen)], ["ece"], Settings(model=model))
+        scores = score([predictions[index] for index in sorted(chosen.tolist())], ["ece"], Settings(model=model))
     except UserError as error:
         return Section(title, [f"Calibration is left out. {error}"])
     series = []

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from segre_dist.data.readers.jsonl import read_rows
 from segre_dist.errors import UserError
-from segre_dist.metrics.catalogue import MEASURES
+from segre_dist.metrics.registry import MEASURES
 from segre_dist.metrics.rouge import Rouge, mean_rouge
 from segre_dist.metrics.scores import version_name
+from segre_dist.readers.jsonl import read_rows
 from segre_dist.report.page import Section
 from segre_dist.report.plots import Plot, Series
 from segre_dist.report.tables import Cell, Number, Table

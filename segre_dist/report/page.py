@@ -8,9 +8,9 @@ from pathlib import Path
 from jinja2 import Environment, StrictUndefined
 
 from segre_dist import __version__
-from segre_dist.files import atomic_file
 from segre_dist.report.plots import Plot
 from segre_dist.report.tables import Table, cell_parts
+from segre_dist.store.atomic import atomic_file
 
 PAGE_FILE = "report.html"
 FILES_FOLDER = "report"

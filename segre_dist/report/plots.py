@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from segre_dist.console import printable
-from segre_dist.files import atomic_file
+from segre_dist.store.atomic import atomic_file
 
 _MOST_MARKERS = 40  # a longer series is a bare line
 _MOST_TICKS = 12

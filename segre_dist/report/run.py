@@ -6,21 +6,21 @@ from typing import Any
 
 import yaml
 
-from segre_dist.data.readers.jsonl import read_rows
-from segre_dist.data.row import Row
 from segre_dist.errors import UserError
-from segre_dist.files import read_record
 from segre_dist.metrics import bootstrap
-from segre_dist.metrics.catalogue import needed_fields
-from segre_dist.metrics.outcome import provenance, write_documents
+from segre_dist.metrics.output import provenance, write_documents
 from segre_dist.metrics.predictions import read_predictions
+from segre_dist.metrics.registry import needed_fields
 from segre_dist.metrics.scores import Scores, score
 from segre_dist.metrics.settings import Settings, run_model
+from segre_dist.readers.jsonl import read_rows
+from segre_dist.readers.row import Row
 from segre_dist.report.analysis import calibration_section, ngram_section, score_section
 from segre_dist.report.cases import case_section, sample_section
 from segre_dist.report.curves import read_log, training_section
 from segre_dist.report.page import FILES_FOLDER, Section, write_page
 from segre_dist.report.tables import Table
+from segre_dist.store.records import read_record
 
 # The modules that write these files load torch, so the names and the version that this reads stand here too.
 _PREDICTIONS, _LOG, _SELECTION, _SCORES = "predictions.jsonl", "metrics.jsonl", "model/selection.json", "scores.json"

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from segre_dist.console import printable
-from segre_dist.files import atomic_file
+from segre_dist.store.atomic import atomic_file
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*_\[\]|~$]")

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from segre_dist.config import Config
-from segre_dist.files import digest, read_record, write_record
 from segre_dist.recipe import checked
+from segre_dist.store.records import digest, read_record, write_record
 from segre_dist.sweep.grid import Point, Sweep, point_folder
 from segre_dist.sweep.sharing import mle_name, pool_name, untrained_name, without_consents
 

@@ -8,16 +8,16 @@ from segre_dist import console
 from segre_dist.config import FROM_SCRATCH, Config, DataConfig
 from segre_dist.data.pool import pool_bytes
 from segre_dist.data.splits import open_split
-from segre_dist.decode.settings import DEFAULT_MAX_LENGTH
+from segre_dist.decode.search import DEFAULT_MAX_LENGTH
 from segre_dist.errors import UserError
-from segre_dist.model.pretrained import Pretrained
+from segre_dist.model.folder import ModelFolder
 from segre_dist.model.scratch import scratch_shape
 from segre_dist.sweep.folder import read_outcome
 from segre_dist.sweep.grid import Sweep
 from segre_dist.sweep.sharing import mle_name, pool_name, untrained_name
 from segre_dist.train.disk import Footprint, size_in_words
 
-_open_model = cache(Pretrained.open)
+_open_model = cache(ModelFolder.open)
 
 
 def list_points(sweep: Sweep) -> None:

@@ -11,9 +11,9 @@ import torch
 
 from segre_dist import console, stopping
 from segre_dist.errors import UserError
-from segre_dist.files import remove_folders
-from segre_dist.lock import Busy, Lock
 from segre_dist.parallel.launch import find_launch
+from segre_dist.store.atomic import remove_folders
+from segre_dist.store.lock import Busy, Lock
 from segre_dist.sweep.folder import Outcome, missing_points, read_outcome, write_outcome, write_sweep
 from segre_dist.sweep.grid import Sweep
 from segre_dist.sweep.report import write_sweep_report

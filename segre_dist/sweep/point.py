@@ -4,14 +4,14 @@ from contextlib import suppress
 
 from segre_dist import console
 from segre_dist.config import FROM_SCRATCH, ObjectiveConfig
-from segre_dist.files import remove_folders
-from segre_dist.lock import Busy
 from segre_dist.parallel.join import join_world
 from segre_dist.parallel.launch import find_launch
 from segre_dist.parallel.world import World
 from segre_dist.pipeline.run import run_in
 from segre_dist.recipe import load_config
 from segre_dist.stopping import Stopped
+from segre_dist.store.atomic import remove_folders
+from segre_dist.store.lock import Busy
 from segre_dist.sweep.folder import Outcome, has_scores, link_shared, untrained_folder, write_outcome, write_sweep
 from segre_dist.sweep.grid import Point, Sweep
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from segre_dist import console
-from segre_dist.metrics.catalogue import MEASURES
+from segre_dist.metrics.registry import MEASURES
 from segre_dist.metrics.rouge import Rouge
 from segre_dist.metrics.scores import version_name
 from segre_dist.report.page import Section, write_page

@@ -4,13 +4,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from segre_dist.files import read_record
 from segre_dist.metrics import bootstrap
 from segre_dist.metrics.bootstrap import Column
 from segre_dist.metrics.predictions import read_predictions
 from segre_dist.metrics.rouge import Rouge, mean_rouge
 from segre_dist.metrics.scores import Columns, score
 from segre_dist.report.tables import Number
+from segre_dist.store.records import read_record
 from segre_dist.sweep.folder import Outcome, has_scores, read_outcome, untrained_folder
 from segre_dist.sweep.grid import Point, Sweep
 from segre_dist.train.stage import RECORD_VERSION, SELECTION_FILE

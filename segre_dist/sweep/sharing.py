@@ -5,8 +5,8 @@ here, and against a file that has changed under the same name.
 """
 
 from segre_dist.config import FROM_SCRATCH, Config, Holdout
-from segre_dist.files import digest
 from segre_dist.objectives import objective_class
+from segre_dist.store.records import digest
 
 _READING = (
     "model.name",

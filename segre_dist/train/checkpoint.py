@@ -13,9 +13,10 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from segre_dist.errors import UserError
-from segre_dist.files import atomic_folder, read_record, remove_folders, write_record
 from segre_dist.parallel.engine import MOMENTS, Engine, Slot
 from segre_dist.parallel.world import World
+from segre_dist.store.atomic import atomic_folder, remove_folders
+from segre_dist.store.records import read_record, write_record
 from segre_dist.train.disk import writing
 
 VERSION = 2  # version 1 had no `unlogged`, `loss_scale` or `online` in its state

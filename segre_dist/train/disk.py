@@ -11,7 +11,7 @@ from transformers import BartConfig
 
 from segre_dist.config import Config
 from segre_dist.errors import UserError
-from segre_dist.model.segre import SeGRe
+from segre_dist.model.seq2seq import Seq2Seq
 from segre_dist.model.weights import count_parameters
 from segre_dist.objectives import objective_class
 
@@ -29,7 +29,7 @@ class Footprint(NamedTuple):
     @classmethod
     def of(cls, config: Config, shape: BartConfig) -> Self:
         objective = objective_class(config.objective)
-        model = 4 * count_parameters(SeGRe, shape, objective.revises)
+        model = 4 * count_parameters(Seq2Seq, shape, objective.revises)
         copies = 4 if objective.uses_candidates and config.candidates.momentum else 3
         return cls(model, copies * model + 4 * objective.side_parameters(config.objective, shape))
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from torch.utils.tensorboard import SummaryWriter
 
-from segre_dist.data.readers.jsonl import write_rows
-from segre_dist.metrics.evaluation import version_name
+from segre_dist.metrics.scores import version_name
 from segre_dist.parallel.world import World
+from segre_dist.readers.jsonl import write_rows
 
 METRICS_FILE = "metrics.jsonl"
 

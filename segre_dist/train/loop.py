@@ -10,22 +10,21 @@ import torch
 
 from segre_dist import console
 from segre_dist.data.pool import Pool
-from segre_dist.decode.frozen import FrozenModel
-from segre_dist.files import write_record
+from segre_dist.decode.inference import InferenceModel
 from segre_dist.model.layers import describe_kernels
 from segre_dist.model.precision import resolve_dtype
-from segre_dist.model.segre import SeGRe
+from segre_dist.model.seq2seq import Seq2Seq
 from segre_dist.model.weights import ReadWeight, build
 from segre_dist.objectives import build_objective
 from segre_dist.parallel.engine import Engine
 from segre_dist.parallel.select import MakeEngine, engine_name
 from segre_dist.parallel.world import StoppedTogether, World
+from segre_dist.store.records import write_record
 from segre_dist.summarizer import Summarizer
 from segre_dist.train import checkpoint
-from segre_dist.train.examples import Examples
+from segre_dist.train.examples import Examples, OnlineExamples
 from segre_dist.train.logs import Logs
 from segre_dist.train.memory import peak_memory_gb, release_freed_memory
-from segre_dist.train.online import OnlineExamples
 from segre_dist.train.selection import best_so_far, forget_earlier_start, keep_model
 from segre_dist.train.stage import RECORD_VERSION, Stage
 from segre_dist.train.update import Updater
@@ -70,7 +69,7 @@ class Trainer:
     def _engine(self, read: ReadWeight, make_engine: MakeEngine) -> Engine:
         config, pretrained, world = self.stage.config, self.stage.pretrained, self.world
         shape = pretrained.training_config(config.model.dropout)
-        model = build(SeGRe, shape, pretrained.extras.revises, read, world.device)
+        model = build(Seq2Seq, shape, pretrained.extras.revises, read, world.device)
         model.freeze(config.train.freeze)
         model.checkpoint_activations(config.train.activation_checkpointing)
         parameters = sum(parameter.numel() for parameter in model.parameters())
@@ -169,7 +168,9 @@ class Trainer:
         stage, corpus = self.stage, self.stage.validation
         if corpus is None:
             raise RuntimeError("This stage has no validation data.")
-        summarizer = Summarizer(FrozenModel(stage.pretrained, self.engine.read, self.world.device, self.engine.dtype))
+        summarizer = Summarizer(
+            InferenceModel(stage.pretrained, self.engine.read, self.world.device, self.engine.dtype)
+        )
         subset, revisions = stage.validation_subset, stage.revisions_to_validate(self.state.step)
         found = summarize_corpus(summarizer, corpus, subset, stage.search, revisions, self.world, "validation")
         if len(found) < len(subset):

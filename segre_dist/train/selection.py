@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from segre_dist.files import atomic_folder, read_record, recover_folder, remove_folders, write_record
 from segre_dist.parallel.engine import Engine
+from segre_dist.store.atomic import atomic_folder, recover_folder, remove_folders
+from segre_dist.store.records import read_record, write_record
 from segre_dist.train.disk import writing
 from segre_dist.train.stage import RECORD_VERSION, SELECTION_FILE, Stage
 

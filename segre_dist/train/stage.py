@@ -7,16 +7,16 @@ from typing import Any
 
 from segre_dist.config import FROM_SCRATCH, Config, DecodeOptions
 from segre_dist.data.corpus import Corpus
-from segre_dist.data.sampler import Sampler, seeded_subset
-from segre_dist.decode.settings import Search
+from segre_dist.decode.search import Search
 from segre_dist.errors import UserError
-from segre_dist.files import differences, digest, read_record
-from segre_dist.model.pretrained import Pretrained
+from segre_dist.model.folder import ModelFolder
 from segre_dist.objectives import objective_class
 from segre_dist.objectives.base import Objective
+from segre_dist.store.records import differences, digest, read_record
 from segre_dist.train import checkpoint
 from segre_dist.train.disk import Footprint, require_space
 from segre_dist.train.logs import METRICS_FILE
+from segre_dist.train.sampler import Sampler, seeded_subset
 from segre_dist.train.schedule import Schedule, total_steps
 
 RECORD_VERSION = 1  # of training.json and selection.json
@@ -60,7 +60,7 @@ class Stage:
     name: str
     folder: Path
     config: Config
-    origin: Pretrained  # the model that it starts from
+    start: ModelFolder  # the model that it starts from
     train: Corpus
     validation: Corpus | None
     decode: DecodeOptions
@@ -83,10 +83,10 @@ class Stage:
         return self.folder / _RECORD
 
     @cached_property
-    def pretrained(self) -> Pretrained:
+    def pretrained(self) -> ModelFolder:
         """The model as this stage trains it, with the most revisions that validation may choose."""
         revises, revisions = self.objective.revises, self.decode.revisions
-        return self.origin.with_extras(
+        return self.start.with_extras(
             revises=revises,
             revisions=(self.config.validation.revisions if revisions is None else revisions) if revises else 0,
             revision_memory=self.config.model.revision_memory,
@@ -100,13 +100,13 @@ class Stage:
         return self.decode.revisions is None and self.search.mbr != "versions"
 
     def revisions_to_validate(self, step: int) -> int:
-        """Step 0 stands for the first model, which is not made to revise with a new second encoder."""
-        is_new = step == 0 and "reviser" not in self.origin.stored_additions
+        """Step 0 stands for the starting model, which is not made to revise with a new second encoder."""
+        is_new = step == 0 and "reviser" not in self.start.stored_additions
         return 0 if is_new and self.chooses_revisions else self.pretrained.extras.revisions
 
     @cached_property
     def search(self) -> Search:
-        return Search.of(self.origin, self.decode)
+        return Search.of(self.start, self.decode)
 
     @property
     def is_online(self) -> bool:
@@ -133,7 +133,7 @@ class Stage:
 
     def check_disk(self) -> None:
         """A new checkpoint is whole before the old one goes, so a run that saves twice needs room for two."""
-        size, state = Footprint.of(self.config, self.origin.config), self.stored_state()
+        size, state = Footprint.of(self.config, self.start.config), self.stored_state()
         saves_twice = self.steps > self.config.train.save_every or (state is not None and state.step > 0)
         checkpoints = 0 if not self.steps else 2 if saves_twice else 1
         require_space(self.folder, checkpoints * size.checkpoint + size.model, [self.checkpoints, self.model_folder])
@@ -186,7 +186,7 @@ class Stage:
         sections += ["candidates."] if self.objective.uses_candidates else []
         settings = {key: value for key, value in self.config.flat().items() if key.startswith(tuple(sections))}
         return settings | {
-            "the first model's hash": self.origin.fingerprint,
+            "the first model's hash": self.start.fingerprint,
             "the training data's hash": self.train.digest,
         }
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from segre_dist.data.packing import Request, ScoreBatch
-from segre_dist.data.sampler import dropout_seed, plan_update
-from segre_dist.model.pretrained import Pretrained
+from segre_dist.model.batch import Request, ScoreBatch
+from segre_dist.model.folder import ModelFolder
 from segre_dist.objectives.base import Objective
 from segre_dist.parallel.engine import Engine
+from segre_dist.train.sampler import dropout_seed, plan_update
 
 _SCALE_GROWTH_INTERVAL = 500  # updates between tries of a doubled loss scale
 _LEAST_SCALE = 2.0**-10
@@ -22,7 +22,7 @@ _LEAST_SCALE = 2.0**-10
 class Updater:
     engine: Engine
     objective: Objective
-    pretrained: Pretrained
+    pretrained: ModelFolder
     micro_batch_tokens: int
     seed: int
 

@@ -9,10 +9,11 @@ from typing import Any
 
 from segre_dist import console
 from segre_dist.data.corpus import Corpus
-from segre_dist.decode.settings import Search
+from segre_dist.decode.search import Search
 from segre_dist.errors import memory_advice
-from segre_dist.metrics.evaluation import Prediction, evaluate
+from segre_dist.metrics.predictions import Prediction
 from segre_dist.metrics.rouge import Rouge, has_words, mean_rouge
+from segre_dist.metrics.scores import evaluate
 from segre_dist.parallel.world import World
 from segre_dist.summarizer import Summarizer, Summary
 from segre_dist.train.stage import Stage

@@ -19,7 +19,7 @@ def _joined(arrays: Sequence[Any], device: torch.device) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Packed:
+class PackedTexts:
     tokens_N: Tensor
     positions_N: Tensor
     text_N: Tensor  # the text that each token belongs to
@@ -49,7 +49,7 @@ class Request:
     drafted: Sequence[Text]  # scored given the source
     draft: Tokens | None = None
     revised: Sequence[Text] = ()  # scored as revisions of `draft`
-    notes: Mapping[str, Any] = field(default_factory=dict)  # what the objective wants back with the scores
+    context: Mapping[str, Any] = field(default_factory=dict)  # what the objective wants back with the scores
     coverage: bool = False  # whether each token's coverage loss is wanted
     distribution: bool = False  # and the whole distribution at each chosen token of the first text
 
@@ -80,9 +80,9 @@ def _chosen(text: Text, special: SpecialTokens) -> Tokens:
 class ScoreBatch:
     """One micro-batch. Its targets are each request's `texts` in order."""
 
-    sources: Packed
-    drafts: Packed | None
-    inputs: Packed  # the targets shifted right, after the decoder's start token
+    sources: PackedTexts
+    drafts: PackedTexts | None
+    inputs: PackedTexts  # the targets shifted right, after the decoder's start token
     targets_N: Tensor
     chosen_N: Tensor  # 1 for the targets in a `chosen_span`, else 0
     cross: Segments  # one for each (document, memory)
@@ -115,9 +115,9 @@ class ScoreBatch:
             if request.distribution
         ]
         return cls(
-            sources=Packed.of([request.source for request in requests], device),
-            drafts=Packed.of(drafts, device) if drafts else None,
-            inputs=Packed.of([np.concatenate(([special.start], text.tokens[:-1])) for text in targets], device),
+            sources=PackedTexts.of([request.source for request in requests], device),
+            drafts=PackedTexts.of(drafts, device) if drafts else None,
+            inputs=PackedTexts.of([np.concatenate(([special.start], text.tokens[:-1])) for text in targets], device),
             targets_N=_joined([text.tokens for text in targets], device),
             chosen_N=_joined([_chosen(text, special) for text in targets], device),
             cross=Segments(queries, [len(keys) for keys in rows]),

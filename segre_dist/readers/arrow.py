@@ -7,9 +7,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from segre_dist.data.readers.lines import File
-from segre_dist.data.row import Row
 from segre_dist.errors import UserError
+from segre_dist.readers.lines import File
+from segre_dist.readers.row import Row
 
 _BATCH_ROWS = 256
 

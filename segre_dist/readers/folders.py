@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 
 from segre_dist.config import Split
-from segre_dist.data.readers.arrow import is_saved_dataset
-from segre_dist.data.readers.lines import File
-from segre_dist.data.readers.plain import TARGETS
 from segre_dist.errors import UserError
+from segre_dist.readers.arrow import is_saved_dataset
+from segre_dist.readers.lines import File
+from segre_dist.readers.plain import TARGETS
 
 DATA_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".story", ".txt", *TARGETS)
 

@@ -8,17 +8,17 @@ from pathlib import Path
 from segre_dist import console
 from segre_dist.config import FROM_SCRATCH, Config
 from segre_dist.data.splits import columns_of, open_split
-from segre_dist.decode.settings import Search
+from segre_dist.decode.search import Search
 from segre_dist.errors import UserError
-from segre_dist.files import digest
 from segre_dist.model.architecture import has_pointer
-from segre_dist.model.pretrained import Pretrained
+from segre_dist.model.folder import ModelFolder
 from segre_dist.model.scratch import save_random_model
+from segre_dist.store.records import digest
 
 
-def first_model(config: Config) -> Pretrained:
+def starting_model(config: Config) -> ModelFolder:
     data, name = config.data, config.model.name
-    model = Pretrained.open(_random_model(config) if name == FROM_SCRATCH else name)
+    model = ModelFolder.open(_random_model(config) if name == FROM_SCRATCH else name)
     if model.extras.lowercase and not data.lowercase:
         raise UserError(f"{model.name} was trained on lower-cased text. Set data.lowercase=true.")
     for key in ("revision_memory", "drafts"):

@@ -22,7 +22,7 @@ from segre_dist.metrics.bootstrap import Array, Column
 from segre_dist.metrics.levenshtein import SIGNATURE, distance
 from segre_dist.metrics.predictions import Choices, Field, Prediction
 from segre_dist.metrics.settings import Settings
-from segre_dist.metrics.words import Tokenizer, is_other_script, unicode_words
+from segre_dist.metrics.words import WordSplitter, is_other_script, unicode_words
 
 
 class Output(NamedTuple):
@@ -53,7 +53,7 @@ class Metric:
     needs: Field | None = None
 
 
-def rouge_tokenizer(predictions: Sequence[Prediction], settings: Settings) -> Tokenizer:
+def rouge_tokenizer(predictions: Sequence[Prediction], settings: Settings) -> WordSplitter:
     """It follows from the references alone, so that all systems on one test set are scored alike."""
     if settings.tokenizer:
         return settings.tokenizer

@@ -1,18 +1,19 @@
-"""What `segre evaluate` gives back: tables, one JSON object, and a file with each document's scores."""
+"""Scores as users get them: tables, one JSON object, and a file with each document's scores."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from segre_dist import __version__, console
-from segre_dist.data.readers.jsonl import write_rows
-from segre_dist.files import atomic_file, digest
 from segre_dist.metrics import bootstrap
 from segre_dist.metrics.bootstrap import Difference, Estimate
-from segre_dist.metrics.catalogue import MEASURES, METRICS
-from segre_dist.metrics.evaluation import means
-from segre_dist.metrics.scores import BASELINE, Scores, version_name
+from segre_dist.metrics.registry import MEASURES, METRICS
+from segre_dist.metrics.rouge import Rouge
+from segre_dist.metrics.scores import BASELINE, FINAL, Scores, means, version_name
+from segre_dist.readers.jsonl import write_rows
+from segre_dist.store.atomic import atomic_file
+from segre_dist.store.records import digest
 
 VERSION = 1  # of the JSON object, and of each row of the file
 
@@ -107,3 +108,33 @@ def document_rows(scores: Scores) -> Iterator[dict[str, Any]]:
 def write_documents(scores: Scores, path: Path) -> None:
     with atomic_file(path) as partial, partial.open("w") as stream:
         write_rows(stream, document_rows(scores))
+
+
+def wordless_warnings(scores: Mapping[str, Any]) -> list[str]:
+    any_script = "tokens:unicode|sentences" in scores["signature"]
+    kind, hint = ("", "") if any_script else ("ASCII ", " For other scripts, use segre evaluate --tokenizer unicode.")
+    return [
+        f"{count} of {scores['documents']} {side} have no {kind}letter or digit, so ROUGE scores them 0.{hint}"
+        for side in ("predictions", "references", "baselines")
+        if (count := scores.get(f"{side}_without_words"))
+    ]
+
+
+def warn_of_wordless(scores: Mapping[str, Any]) -> None:
+    for note in wordless_warnings(scores):
+        console.warn(note)
+
+
+def score_rows(scores: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+    """A labelled row for each version, and one for the final texts unless they are the last version."""
+    rows = [(version_name(index), values) for index, values in enumerate(scores["revisions"])]
+    is_last = bool(rows) and rows[-1][1].items() <= scores.items()
+    return rows if is_last else [*rows, (FINAL, scores)]
+
+
+def show_scores(rows: Iterable[tuple[str, dict[str, Any]]]) -> None:
+    shown = {key: MEASURES[key] for key in (*Rouge._fields, "words")}
+    console.show_table(
+        ["", *(measure.label for measure in shown.values())],
+        ([label, *(f"{values[key]:.{measure.digits}f}" for key, measure in shown.items())] for label, values in rows),
+    )

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from segre_dist import console
 from segre_dist.config import DecodeOptions, Truncation
-from segre_dist.data.inputs import Inputs
-from segre_dist.data.readers.jsonl import write_rows
-from segre_dist.decode.settings import Search
+from segre_dist.decode.search import Search
 from segre_dist.errors import UserError, memory_advice
-from segre_dist.model.pretrained import Pretrained
+from segre_dist.model.folder import ModelFolder
 from segre_dist.parallel.join import join_world
+from segre_dist.readers.inputs import Inputs
+from segre_dist.readers.jsonl import write_rows
 from segre_dist.summarizer import Summarizer, Summary
 
 
@@ -35,7 +35,7 @@ def summarize_inputs(
         has_draft = Counter(bool(one.draft and one.draft.strip()) for one in inputs)
         if not (total := has_draft.total()):
             raise UserError(f"{inputs.name} holds no documents.")
-        pretrained = Pretrained.open(model).with_truncation(truncation)
+        pretrained = ModelFolder.open(model).with_truncation(truncation)
         search = Search.of(pretrained, options)
         if options.revisions and not pretrained.extras.revises:
             console.warn(f"{model} was not trained to revise, so its revisions may be no better than its drafts.")

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
-from segre_dist.data.readers.lines import File
-from segre_dist.data.row import Row
 from segre_dist.errors import UserError
+from segre_dist.readers.lines import File
+from segre_dist.readers.row import Row
 
 TARGETS = {".source": ".target", ".src": ".tgt"}
 

@@ -5,24 +5,24 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from segre_dist.decode.cache import CopyingMemory
-from segre_dist.decode.packed_layers import packed_model
+from segre_dist.decode.cache import CopyingCrossCache
+from segre_dist.decode.prepack import prepack
 from segre_dist.model.architecture import output_size
+from segre_dist.model.folder import ModelFolder
 from segre_dist.model.layers import Attend
 from segre_dist.model.pointer import mix_all
 from segre_dist.model.precision import resolve_dtype
-from segre_dist.model.pretrained import Pretrained
-from segre_dist.model.segre import SeGRe
+from segre_dist.model.seq2seq import Seq2Seq
 from segre_dist.model.weights import ReadWeight, skeleton
 from segre_kernels.packed_weights import packed, quantized
 
 
-class FrozenModel:
-    def __init__(self, pretrained: Pretrained, read: ReadWeight, device: torch.device, dtype: torch.dtype) -> None:
+class InferenceModel:
+    def __init__(self, pretrained: ModelFolder, read: ReadWeight, device: torch.device, dtype: torch.dtype) -> None:
         """With int8, all but the linear layers is fp32."""
         self.pretrained, self.device = pretrained, device
-        model, int8 = skeleton(SeGRe, pretrained.config, pretrained.extras.revises), dtype == torch.int8
-        self.model = packed_model(model, lambda name: read(name).to(device, torch.float32 if int8 else dtype), int8)
+        model, int8 = skeleton(Seq2Seq, pretrained.config, pretrained.extras.revises), dtype == torch.int8
+        self.model = prepack(model, lambda name: read(name).to(device, torch.float32 if int8 else dtype), int8)
         table = (model.shared.data, model.final_logits_bias[0])
         self.output_layer = quantized(*table) if int8 else packed(*table)
 
@@ -32,12 +32,12 @@ class FrozenModel:
         x_ND = decoder.position(self.model.embed(tokens_N), position_1)
         hidden_ND = decoder(x_ND, own, across)
         logp_NV = self.output_layer(hidden_ND).log_softmax(1, dtype=torch.float32)
-        if self.model.pointer is None or not isinstance(across, CopyingMemory):
+        if self.model.pointer is None or not isinstance(across, CopyingCrossCache):
             return logp_NV
         return mix_all(self.model.pointer(hidden_ND), logp_NV, across.copied(output_size(self.model.config)))
 
     @classmethod
-    def load(cls, pretrained: Pretrained, precision: str, device: torch.device) -> Self:
+    def load(cls, pretrained: ModelFolder, precision: str, device: torch.device) -> Self:
         """With the checkpoint's own weights."""
         dtype = resolve_dtype(precision, device)
         return cls(pretrained, pretrained.load_weights().pop, device, dtype)

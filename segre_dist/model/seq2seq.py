@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from transformers import BartConfig
 
 from segre_dist.config import Freeze
-from segre_dist.data.packing import Packed, ScoreBatch
 from segre_dist.model import pointer
 from segre_dist.model.architecture import copied_unknown, has_pointer, output_size
+from segre_dist.model.batch import PackedTexts, ScoreBatch
 from segre_dist.model.layers import InputStack, Layer, PackedAttend, Stack, within
 from segre_kernels.attention import Segments
 from segre_kernels.logprobs import token_logprobs
@@ -26,7 +26,7 @@ class TokenScores(NamedTuple):
 
 
 class Encoders(nn.Module):
-    """The embeddings, E1 and E2: all that the semantic reward needs. Parameter names are those of `SeGRe`."""
+    """The embeddings, E1 and E2: all that the semantic reward needs. Parameter names are those of `Seq2Seq`."""
 
     def __init__(self, config: BartConfig, revises: bool) -> None:
         super().__init__()
@@ -44,27 +44,31 @@ class Encoders(nn.Module):
         embedded_ND = F.embedding(tokens_N, self.shared, self.config.pad_token_id)
         return embedded_ND * self.config.d_model**0.5 if self.config.scale_embedding else embedded_ND
 
-    def encoder_input(self, texts: Packed) -> Tensor:
+    def encoder_input(self, texts: PackedTexts) -> Tensor:
         """The input of E1 and of E2."""
         return self.encoder.position(self.embed(texts.tokens_N), texts.positions_N)
 
-    def encode(self, texts: Packed) -> Tensor:
+    def encode(self, texts: PackedTexts) -> Tensor:
         return self.encoder(self.encoder_input(texts), within(texts.lengths))
 
     def relate(
-        self, sources: Packed, texts: Packed, tokens_per_source: Sequence[int], source_MD: Tensor | None = None
+        self,
+        sources: PackedTexts,
+        texts: PackedTexts,
+        tokens_per_source: Sequence[int],
+        source_MD: Tensor | None = None,
     ) -> Tensor:
         """E2(E1(source), text), where each source has a run of consecutive texts. `source_MD` saves E1's pass."""
         source_MD = self.encode(sources) if source_MD is None else source_MD
         return self._revise(self.encoder_input(texts), texts, source_MD, Segments(tokens_per_source, sources.lengths))
 
-    def _revise(self, x_ND: Tensor, texts: Packed, source_MD: Tensor, cross: Segments) -> Tensor:
+    def _revise(self, x_ND: Tensor, texts: PackedTexts, source_MD: Tensor, cross: Segments) -> Tensor:
         if self.reviser is None:
             raise RuntimeError("This model was built without a second encoder.")
         return self.reviser(x_ND, within(texts.lengths), PackedAttend(cross), source_MD)
 
 
-class SeGRe(Encoders):
+class Seq2Seq(Encoders):
     """Without a reviser, this is BART or PEGASUS."""
 
     final_logits_bias: Tensor
@@ -110,7 +114,7 @@ class SeGRe(Encoders):
         if self.pointer is None and not batch.coverage:
             return TokenScores(logp_N, mean_logp_N, None, logp_RV, frozen_source_MD)
 
-        attention = pointer.Attention(batch, tap)
+        attention = pointer.CopyAttention(batch, tap)
         if batch.coverage:
             coverage_N = attention.coverage()
         if self.pointer is not None:

@@ -8,13 +8,13 @@ from functools import partial
 from pathlib import Path
 
 from segre_dist.config import Split
-from segre_dist.data.columns import Columns
-from segre_dist.data.folders import DATA_SUFFIXES, find_split
-from segre_dist.data.readers import arrow, delimited, jsonl, plain
-from segre_dist.data.readers.lines import File
-from segre_dist.data.row import Row
 from segre_dist.errors import UserError
-from segre_dist.files import digest
+from segre_dist.readers import arrow, delimited, jsonl, plain
+from segre_dist.readers.columns import Columns
+from segre_dist.readers.folders import DATA_SUFFIXES, find_split
+from segre_dist.readers.lines import File
+from segre_dist.readers.row import Row
+from segre_dist.store.records import digest
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import NamedTuple
 
-from segre_dist.data.columns import Columns
-from segre_dist.data.readers.lines import File
-from segre_dist.data.sources import Source, open_files, open_source
 from segre_dist.errors import UserError
+from segre_dist.readers.columns import Columns
+from segre_dist.readers.lines import File
+from segre_dist.readers.sources import Source, open_files, open_source
 
 STANDARD_INPUT = Path("-")
 

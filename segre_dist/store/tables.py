@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from segre_dist.errors import UserError
-from segre_dist.files import atomic_file
+from segre_dist.store.atomic import atomic_file
 
 TOKENS = pa.list_(pa.int32())
 

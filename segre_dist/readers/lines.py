@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Self, TextIO
 
-from segre_dist.data.row import MOST_CHARACTERS
 from segre_dist.errors import UserError
+from segre_dist.readers.row import MOST_CHARACTERS
 
 _BOM = "\ufeff"
 _HEAD_CHARACTERS = 4096

@@ -4,8 +4,8 @@ import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from segre_dist.data.row import Row
 from segre_dist.errors import UserError
+from segre_dist.readers.row import Row
 
 DOCUMENT = ("document", "article", "text", "dialogue", "source", "src")
 SUMMARY = ("summary", "highlights", "reference", "target", "tgt", "abstract")

@@ -14,8 +14,8 @@ from segre_kernels.backend import upload
 from segre_kernels.search import beam_attention, span_attention
 
 
-class PackedMemory:
-    """A `MemoryCache` with all documents end to end, so that one kernel serves them."""
+class StaticCrossCache:
+    """A `CrossCache` with all documents end to end, so that one kernel serves them."""
 
     def __init__(self, stack: Stack, sources: Sequence[Tensor]) -> None:
         states_MD = torch.cat(list(sources))
@@ -50,7 +50,7 @@ class PackedMemory:
         return span_attention(q_NHE, k_MHE, v_MHE, self._spans_B4, self._most_queries)
 
 
-class StepCache:
+class StaticSelfCache:
     """Self-attention keys and values, with a slot for each step and row.
 
     A table says which row wrote each step of a beam's past. Choosing new beams reorders only the table.

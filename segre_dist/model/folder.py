@@ -19,7 +19,6 @@ from transformers.utils import cached_file
 from segre_dist.config import Mbr, RevisionMemory, Truncation
 from segre_dist.data.tokenizer import SpecialTokens, Tokenizer
 from segre_dist.errors import UserError
-from segre_dist.files import check_version
 from segre_dist.model.architecture import (
     STOCK_MODELS,
     copied_unknown,
@@ -28,8 +27,9 @@ from segre_dist.model.architecture import (
     unknown_word,
     with_pointer,
 )
-from segre_dist.model.segre import SeGRe
+from segre_dist.model.seq2seq import Seq2Seq
 from segre_dist.model.weights import fingerprint, initial_pointer, initial_reviser, skeleton
+from segre_dist.store.records import check_version
 
 VERSION = 3  # version 2 had neither `drafts` nor `truncation`, and version 1 neither a pointer nor `mbr`
 _ADDITIONS = {"reviser": "reviser.safetensors", "pointer": "pointer.safetensors"}
@@ -54,7 +54,7 @@ def _stock_name(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Pretrained:
+class ModelFolder:
     """All that a checkpoint says about itself. Its weights are read only on request."""
 
     name: str
@@ -154,7 +154,7 @@ class Pretrained:
             computed = ("embed_positions.weight",) if is_pegasus(self.config) else ()
             if missing := sorted(key for key in report["missing_keys"] if not key.endswith(computed)):
                 raise UserError(f"{self.name} lacks {len(missing)} of its weights, such as {missing[0]}.")
-            stored, names = stock.state_dict(), skeleton(SeGRe, with_pointer(self.config, False), False).state_dict()
+            stored, names = stock.state_dict(), skeleton(Seq2Seq, with_pointer(self.config, False), False).state_dict()
             weights = {name: stored[_stock_name(name)] for name in names}
             for name in filter(wanted.get, self.stored_additions):
                 weights |= load_file(cached_file(self.name, _ADDITIONS[name]))

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TextIO
 
-from segre_dist.data.readers.lines import File
-from segre_dist.data.row import Row
 from segre_dist.errors import UserError
+from segre_dist.readers.lines import File
+from segre_dist.readers.row import Row
 
 MOST_JSON_CHARACTERS = 500_000_000  # since a JSON file is parsed whole
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
-from segre_dist.data.readers.lines import File
-from segre_dist.data.row import MOST_CHARACTERS, Row, plain_name
 from segre_dist.errors import UserError
+from segre_dist.readers.lines import File
+from segre_dist.readers.row import MOST_CHARACTERS, Row, plain_name
 
 _SEPARATORS = ",\t;|"
 _TITLE_LINES = 30  # how far down the header may stand

@@ -1,1 +1,0 @@
-"""One file for each kind of input. A reader yields `Row`s, and each of its errors names the file and the place."""
