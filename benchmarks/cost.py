@@ -1,14 +1,12 @@
 """What an update of the default objective costs, by formula. See docs/memory.md."""
 
-import json
 from collections.abc import Iterable, Sequence
 from functools import cache
-
-from transformers import BartConfig
 
 from segre_dist.data.tokenizer import Text
 from segre_dist.model.batch import Request
 from segre_dist.model.seq2seq import Encoders, Seq2Seq
+from segre_dist.model.spec import Architecture, ModelSpec
 from segre_dist.model.weights import count_parameters
 
 _LOGITS_BYTES = 2 << 26  # one chunk of the output layer
@@ -25,7 +23,7 @@ _ENGINES = {
 _TRAFFIC = {"zero1": (0, 12), "zero2": (8, 4), "zero3": (12, 0), "zero3_offload": (12, 0), "fsdp": (12, 0)}
 
 
-def operations(config: BartConfig, request: Request, frozen: bool = False, stock: bool = False) -> int:
+def operations(config: Architecture, request: Request, frozen: bool = False, stock: bool = False) -> int:
     """The floating-point operations of the matrix products that one document needs.
 
     A backward pass counts as two forward ones. Masked scores and whatever is computed again count nothing. A `frozen`
@@ -60,27 +58,27 @@ def operations(config: BartConfig, request: Request, frozen: bool = False, stock
 
 
 @cache
-def _parameters(settings: str) -> tuple[int, int]:
-    config = BartConfig.from_dict(json.loads(settings))
-    return count_parameters(Seq2Seq, config, True), count_parameters(Encoders, config, True)
+def _parameters(config: Architecture) -> tuple[int, int]:
+    spec = ModelSpec(config, revises=True)
+    return count_parameters(Seq2Seq, spec), count_parameters(Encoders, spec)
 
 
-def traffic(config: BartConfig, engine: str, micro_batches: int) -> int:
+def traffic(config: Architecture, engine: str, micro_batches: int) -> int:
     """The bytes that a rank sends in an update, in a ring of many. Split weights are also gathered for the momentum."""
-    (trained, momentum), (each, once) = _parameters(config.to_json_string()), _TRAFFIC[engine]
+    (trained, momentum), (each, once) = _parameters(config), _TRAFFIC[engine]
     return trained * (each * micro_batches + once) + (0 if once else 4 * momentum)
 
 
-def state_gb(config: BartConfig, engine: str = "single", ranks: int = 1) -> float:
+def state_gb(config: Architecture, engine: str = "single", ranks: int = 1) -> float:
     """A GPU's peak in a 16-bit type, less the activations."""
-    trained, momentum = _parameters(config.to_json_string())
+    trained, momentum = _parameters(config)
     whole, shared, buffers = _ENGINES[engine]
     # On every rank: the fp32 momentum encoders, and both models' weights as autocast has rounded them.
     always = 4 * momentum + 2 * (trained + momentum)
     return (always + trained * (whole + shared / ranks) + buffers) / 1e9
 
 
-def memory_gb(config: BartConfig, micro_batch: Sequence[Request], engine: str = "single", ranks: int = 1) -> float:
+def memory_gb(config: Architecture, micro_batch: Sequence[Request], engine: str = "single", ranks: int = 1) -> float:
     """The peak in a 16-bit type."""
     # Bytes that a token leaves for the backward pass. A norm keeps an fp32 sum and a dropout mask.
     width = config.d_model

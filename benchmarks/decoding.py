@@ -24,21 +24,21 @@ from segre_kernels.packed_weights import fits_float16
 
 def save_as_if_trained(model: str, folder: Path) -> None:
     """With a second encoder, and with every weight moved by a millionth, so that it needs all of fp32."""
-    pretrained = ModelFolder.open(model).with_extras(revises=True)
+    pretrained = ModelFolder.open(model).with_spec(revises=True)
     weights = {name: weight * (1 + 1e-6) for name, weight in pretrained.load_weights().items()}
     folder.mkdir()
     pretrained.save(folder, weights, Search.of(pretrained, DecodeOptions()).generation_config())
 
 
 def _sources(pretrained: ModelFolder, documents: Sequence[str]) -> list[Tokens]:
-    return [text.tokens for text in pretrained.tokenizer.encode(documents, pretrained.extras.max_source_length)]
+    return [text.tokens for text in pretrained.tokenizer.encode(documents, pretrained.tokenizer.max_source_length)]
 
 
 def ours(
     model: str, documents: Sequence[str], dtype: str, beams: int, rates: Rates, diverse: bool = False
 ) -> tuple[Decoded, float]:
     """From text to text, and the floor of its time."""
-    pretrained, rows = ModelFolder.open(model).with_extras(revises=False), []
+    pretrained, rows = ModelFolder.open(model).with_spec(revises=False), []
     inference = InferenceModel.load(pretrained, dtype, default_device())
     inference.model.decoder.register_forward_pre_hook(lambda _, inputs: rows.append(len(inputs[0])))
 
@@ -62,7 +62,7 @@ def ours(
     weight_size = resolve_dtype(dtype, inference.device).itemsize
     sizes = (2 if weight_size == 4 and table.is_cpu and fits_float16(table) else weight_size, table.element_size())
     lengths = list(map(len, _sources(pretrained, documents)))
-    return decoded, search_floor(pretrained.config, lengths, rows, beams, sizes, rates)
+    return decoded, search_floor(pretrained.spec.backbone, lengths, rows, beams, sizes, rates)
 
 
 class Revised(NamedTuple):

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-from transformers import BartConfig
 
 from benchmarks.gpu_check.plan import seconds
 from benchmarks.isolation import isolated
 from segre_dist import console
 from segre_dist.model.precision import default_device, resolve_dtype
+from segre_dist.model.spec import Architecture
 from segre_kernels.packed_weights import packed, quantized
 
 _ROWS, _SIDE, _STREAMED, _REPEATS = 1024, 4096, 1 << 28, 5
@@ -42,7 +42,7 @@ def measure_rates(precision: str) -> Rates:
 
 
 def search_floor(
-    config: BartConfig, sources: Sequence[int], rows: Sequence[int], beams: int, sizes: tuple[int, int], rates: Rates
+    config: Architecture, sources: Sequence[int], rows: Sequence[int], beams: int, sizes: tuple[int, int], rates: Rates
 ) -> float:
     """Seconds for the encoder's operations, and for each step's operations or bytes, whichever take longer.
 

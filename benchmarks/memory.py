@@ -88,7 +88,7 @@ def measure_gb(pretrained: ModelFolder, name: str, world: World) -> tuple[float,
     make_engine, dtype = choose_engine(config, world), resolve_dtype(config.train.precision, world.device)
     gc.collect()
     before = _in_use(world.device)
-    model = build(Seq2Seq, pretrained.config, True, pretrained.load_weights().pop, world.device)
+    model = build(Seq2Seq, pretrained.spec, pretrained.load_weights().pop, world.device)
     engine = make_engine(model, config.train, dtype, world)
     objective = build_objective(config.objective, pretrained, engine.read, world.device)
     text = Text(np.array([0, 9, 2], np.int32))
@@ -110,14 +110,14 @@ def main() -> None:
     parser.add_argument("--model", default="facebook/bart-base")
     parser.add_argument("--engines", nargs="+", default=["zero1", "zero2", "zero3", "fsdp"])
     options = parser.parse_args()
-    pretrained = ModelFolder.open(options.model).with_extras(revises=True)
+    pretrained = ModelFolder.open(options.model).with_spec(revises=True)
     with join_world(options.engines[0]) as world:
         for name in options.engines:
-            formula = cost.state_gb(pretrained.config, name, world.size)
+            formula = cost.state_gb(pretrained.spec.backbone, name, world.size)
             measured, sent = measure_gb(pretrained, name, world)
             console.show(f"{name} on {world.size}: {measured:.2f} GB measured, {formula:.2f} GB by the formula")
             if world.size > 1:
-                formula = cost.traffic(pretrained.config, name, _MICRO_BATCHES) / 1e9
+                formula = cost.traffic(pretrained.spec.backbone, name, _MICRO_BATCHES) / 1e9
                 console.show(f"{name}, traffic: {sent:.2f} GB measured, {formula:.2f} GB by the formula")
 
 

@@ -9,13 +9,13 @@ from pathlib import Path
 from statistics import fmean
 
 import numpy as np
-from transformers import BartConfig
 
 from benchmarks import cost
 from segre_dist import console
 from segre_dist.config import CandidatesConfig, TrainConfig
 from segre_dist.model.batch import Request
 from segre_dist.model.folder import ModelFolder
+from segre_dist.model.spec import Architecture
 from segre_dist.readers.columns import DOCUMENT, SUMMARY
 from segre_dist.readers.jsonl import read_rows
 from segre_dist.train.sampler import plan_update
@@ -26,7 +26,7 @@ _GPUS_IN_A_NODE, _UPDATES = 8, 10
 
 
 def efficiency(
-    config: BartConfig,
+    config: Architecture,
     requests: Sequence[Request],
     engine: str,
     ranks: int,
@@ -51,7 +51,7 @@ def main() -> None:
     parser.add_argument("--links", nargs=2, type=float, default=[300, 100], help="GB/s in a node, and between nodes")
     options = parser.parse_args()
     pretrained, rows, rng = ModelFolder.open(options.model), list(read_rows(options.articles)), np.random.default_rng(0)
-    limit, tokenizer = pretrained.extras.max_source_length, pretrained.tokenizer
+    limit, tokenizer = pretrained.tokenizer.max_source_length, pretrained.tokenizer
     sources = tokenizer.encode([row.text(DOCUMENT) for row in rows], limit)
     summaries = tokenizer.encode_summaries([row.text(SUMMARY) for row in rows], pretrained.generation["max_length"])
 
@@ -65,7 +65,7 @@ def main() -> None:
         speeds = (1e12 * options.tflops, 1e9 * options.links[ranks > _GPUS_IN_A_NODE])
         for tokens in (TrainConfig().micro_batch_tokens, 49_152):
             found = (
-                fmean(efficiency(pretrained.config, x, name, ranks, *speeds, tokens) for x in batches)
+                fmean(efficiency(pretrained.spec.backbone, x, name, ranks, *speeds, tokens) for x in batches)
                 for name in _ENGINES
             )
             table.append([f"{ranks}, {documents:,}, {tokens:,}", *(f"{share:.0%}" for share in found)])

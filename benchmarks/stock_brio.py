@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from benchmarks.stock_trainer import Memory, StockTrainer
-from segre_dist.config import ObjectiveConfig
+from segre_dist.config.objectives import objective_config
 from segre_dist.model.batch import Request
 
 
 class StockBrio(StockTrainer):
-    objective = ObjectiveConfig(name="brio")
+    objective = objective_config(name="brio")
 
     def _terms(self, requests: Sequence[Request]) -> tuple[Tensor, Tensor]:
         config, (ids_BM, mask_BM) = self.objective, self._padded([request.source for request in requests])

@@ -11,12 +11,12 @@ from transformers import BartForConditionalGeneration
 from transformers.models.bart.modeling_bart import BartDecoderLayer
 
 from benchmarks.stock_trainer import Memory, StockTrainer
-from segre_dist.config import ObjectiveConfig
+from segre_dist.config.objectives import objective_config
 from segre_dist.data.tokenizer import Tokens
 from segre_dist.model.batch import Request
 from segre_dist.model.folder import ModelFolder
 
-_OBJECTIVE = ObjectiveConfig()
+_OBJECTIVE = objective_config()
 
 
 class _TwoEncoders(nn.Module):
@@ -53,7 +53,7 @@ class StockSegre(StockTrainer):
         self, pretrained: ModelFolder, dropout: float | None, device: torch.device, dtype: torch.dtype
     ) -> None:
         super().__init__(pretrained, dropout, device, dtype)
-        self._not_words = set(pretrained.stock_tokenizer.all_special_ids)
+        self._not_words = set(pretrained.tokenizer.stock.all_special_ids)
         self._encoders = _TwoEncoders(self._bart, pretrained.load_weights()).to(device).train()
         self._momentum = copy.deepcopy(self._encoders).eval().requires_grad_(False)
         self._optimizer.add_param_group({"params": list(self._encoders.second.parameters())})

@@ -7,7 +7,7 @@ Tests hold each objective's loss and gradient norm equal to the package's.
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -15,10 +15,12 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 from transformers import BartForConditionalGeneration
 
-from segre_dist.config import ObjectiveConfig, TrainConfig
+from segre_dist.config import TrainConfig
 from segre_dist.data.tokenizer import Text, Tokens
 from segre_dist.model.batch import Request
 from segre_dist.model.folder import ModelFolder
+
+_DROPOUTS = ("dropout", "attention_dropout", "activation_dropout")
 
 
 class Memory(NamedTuple):
@@ -34,14 +36,15 @@ class Memory(NamedTuple):
 
 
 class StockTrainer(ABC):
-    objective: ClassVar[ObjectiveConfig]
+    objective: ClassVar[Any]
 
     def __init__(
         self, pretrained: ModelFolder, dropout: float | None, device: torch.device, dtype: torch.dtype
     ) -> None:
         self._device, self._dtype, self._special = device, dtype, pretrained.special
+        shape = pretrained.spec.with_dropout(dropout).backbone
         self._bart = BartForConditionalGeneration.from_pretrained(
-            pretrained.name, config=pretrained.training_config(dropout), attn_implementation="sdpa"
+            pretrained.name, **{key: getattr(shape, key) for key in _DROPOUTS}, attn_implementation="sdpa"
         )
         self._optimizer = torch.optim.AdamW(self._bart.to(device).train().parameters(), fused=True)
 

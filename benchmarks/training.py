@@ -13,7 +13,8 @@ from torch.autograd.graph import saved_tensors_hooks
 from benchmarks.stock_brio import StockBrio
 from benchmarks.stock_segre import StockSegre
 from benchmarks.stock_trainer import StockTrainer
-from segre_dist.config import CandidatesConfig, DecodeOptions, Freeze, ObjectiveConfig, TrainConfig
+from segre_dist.config import CandidatesConfig, DecodeOptions, Freeze, TrainConfig
+from segre_dist.config.objectives import objective_config
 from segre_dist.decode.inference import InferenceModel
 from segre_dist.decode.revise import draft_candidates
 from segre_dist.decode.search import Search
@@ -46,12 +47,12 @@ class Updated(NamedTuple):
 def make_requests(model: str, documents: Sequence[str], summaries: Sequence[str], name: str = "segre") -> list[Request]:
     """With the model's own 16 diverse candidates, and drafts drawn as in training."""
     pretrained, device, settings = ModelFolder.open(model), default_device(), CandidatesConfig()
-    limit, read = pretrained.extras.max_source_length, pretrained.load_weights().__getitem__
+    limit, read = pretrained.tokenizer.max_source_length, pretrained.load_weights().__getitem__
     sources = [text.tokens for text in pretrained.tokenizer.encode(documents, limit)]
     references = pretrained.tokenizer.encode_summaries(summaries, limit)
     search = Search.of(pretrained, DecodeOptions()).for_candidates(settings)
     pools = draft_candidates(InferenceModel(pretrained, read, device, resolve_dtype("auto", device)), sources, search)
-    config, rng, requests = ObjectiveConfig(name=name, semantic_share=0), np.random.default_rng(0), []
+    config, rng, requests = objective_config(name=name, semantic_share=0), np.random.default_rng(0), []
     objective, quality = build_objective(config, pretrained, read, device), RougeMean(config, pretrained, device)
     for source, reference, summary, pool in zip(sources, references, summaries, pools, strict=True):
         example = Example(source, reference, [one.text for one in pool])
@@ -61,18 +62,17 @@ def make_requests(model: str, documents: Sequence[str], summaries: Sequence[str]
 
 
 def _opened(model: str, name: str) -> ModelFolder:
-    return ModelFolder.open(model).with_extras(revises=OBJECTIVES[name].revises)
+    return ModelFolder.open(model).with_spec(revises=OBJECTIVES[name].revises)
 
 
 def updater(
     model: str, dtype: str, dropout: float | None = None, name: str = "segre", freeze: Freeze = "nothing"
 ) -> Updater:
     pretrained, device, config = _opened(model, name), default_device(), TrainConfig()
-    shape, revises = pretrained.training_config(dropout), pretrained.extras.revises
-    network = build(Seq2Seq, shape, revises, pretrained.load_weights().pop, device)
+    network = build(Seq2Seq, pretrained.spec.with_dropout(dropout), pretrained.load_weights().pop, device)
     network.freeze(freeze)
     engine = SingleEngine(network, config, resolve_dtype(dtype, device), World(device))
-    objective = build_objective(ObjectiveConfig(name=name), pretrained, engine.read, device)
+    objective = build_objective(objective_config(name=name), pretrained, engine.read, device)
     return Updater(engine, objective, pretrained, config.micro_batch_tokens, seed=0)
 
 

@@ -12,7 +12,7 @@ from segre_dist.model.folder import ModelFolder
 
 
 def updates(options: Namespace, documents: Sequence[str], summaries: Sequence[str], name: str) -> Iterator[Line]:
-    model, count, config = options.model, len(documents), ModelFolder.open(options.model).config
+    model, count, config = options.model, len(documents), ModelFolder.open(options.model).spec.backbone
     requests = isolated(training.make_requests, model, documents, summaries, name)
     for dtype in (dtype for dtype in options.dtype if dtype != "int8"):
         peer = isolated(partial(training.stock, name=name), model, requests, dtype)

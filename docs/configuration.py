@@ -1,4 +1,4 @@
-"""Prints docs/configuration.md from the types in segre_dist/config.py: python docs/configuration.py"""
+"""Prints docs/configuration.md from the types in segre_dist/config/: python docs/configuration.py"""
 
 import json
 
@@ -33,12 +33,12 @@ train:
 `mle.*` is the budget of an MLE stage that runs before the candidates. It takes its other settings from `train.*`.
 `model.scratch.*` is for `model.name=from_scratch`. The baselines change some defaults of `objective.*`, as
 [baselines.md](baselines.md) lists.
-The table is generated from `segre_dist/config.py` by `python docs/configuration.py > docs/configuration.md`.
+The table is generated from `segre_dist/config/` by `python docs/configuration.py > docs/configuration.md`.
 
 | Key | Default | Meaning |
 |---|---|---|"""
 
 print(INTRODUCTION)
-for key, field in Config.settings():
+for key, field in Config.settings().items():
     default = "required" if field.is_required() else "" if field.default is None else json.dumps(field.default)
     print(f"| `{key}` | {default.strip(chr(34))} | {field.description} |")

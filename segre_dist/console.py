@@ -23,6 +23,15 @@ def silence() -> None:
     _results.quiet = _messages.quiet = True
 
 
+@contextmanager
+def muted() -> Iterator[None]:
+    before, _messages.quiet = _messages.quiet, True
+    try:
+        yield
+    finally:
+        _messages.quiet = before
+
+
 def printable(text: str) -> str:
     """The text without the characters that would steer a terminal."""
     return _CONTROL.sub(" ", text)

@@ -11,6 +11,14 @@ class UserError(ValueError):
     """A mistake in the settings or the data. The message names the cause and the fix."""
 
 
+class Missing(UserError):
+    """An input is not at hand, so nothing is known about its content."""
+
+
+class Damaged(UserError):
+    """A stored file is not what was written."""
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or lists them all."""
     known = list(known)

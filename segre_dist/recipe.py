@@ -1,23 +1,33 @@
 """Turns a recipe and KEY=VALUE overrides into a checked `Config`."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import reduce
+from functools import cache
+from itertools import permutations
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import yaml
 from pydantic import ValidationError
 
-from segre_dist.config import Config, Section
+from segre_dist import console
+from segre_dist.config import Config
+from segre_dist.config.objectives import AnyObjectiveConfig
+from segre_dist.config.section import Section
 from segre_dist.errors import UserError, suggestion
 from segre_dist.shipped import shipped
 from segre_dist.store.atomic import atomic_file
+from segre_dist.store.migrate import is_implied_smoothing
+from segre_dist.store.run_folder import saved_settings
 
-_KEYS = [key for key, _ in Config.settings()]
+_KEYS = Config.settings()
 _SECTIONS = sorted({key.rpartition(".")[0] for key in _KEYS if "." in key})
 _SHIPPED = {"recipe": "recipes", "sweep": "recipes/sweeps"}
 _NULL = "tag:yaml.org,2002:null"
-_RIVALS = {"steps": "epochs", "epochs": "steps"}
+# Setting the one clears a lower layer's other.
+_RIVALS = {f"{stage}.{a}": f"{stage}.{b}" for stage in ("mle", "train") for a, b in permutations(["steps", "epochs"])}
+_RIVALS["objective.label_smoothing"] = "mle.label_smoothing"
+_DATA = ("data.train", "data.validation", "data.test")
+_warn_once = cache(console.warn)
 
 
 class Setting(NamedTuple):
@@ -26,13 +36,16 @@ class Setting(NamedTuple):
     origin: str
 
 
+type Layer = dict[str, Setting]
+
+
 def load_config(recipe: str, overrides: Sequence[str] = ()) -> Config:
     return layered_config(recipe, Path(), [dict(map(parse_override, overrides))])
 
 
-def layered_config(recipe: str, folder: Path, layers: Iterable[dict[str, Setting]]) -> Config:
+def layered_config(recipe: str, folder: Path, layers: Iterable[Layer]) -> Config:
     """The recipe, looked for in `folder`, under each layer in turn."""
-    settings = reduce(_merge, layers, _read_recipe(recipe, folder, ()))
+    settings = _merged([*_read_recipe(recipe, folder, ()), *layers])
     nested: dict[str, Any] = {"data": {}}
     for key, setting in settings.items():
         if setting.text is not None:
@@ -41,7 +54,11 @@ def layered_config(recipe: str, folder: Path, layers: Iterable[dict[str, Setting
             for part in sections:
                 section = section.setdefault(part, {})
             section[name] = setting.text
-    return checked(Config, nested, {key: setting.origin for key, setting in settings.items()})
+    config = checked(Config, nested, {key: setting.origin for key, setting in settings.items()})
+    for name in sorted(set(nested.get("objective", ())) - set(type(config.objective).model_fields)):
+        if getattr(AnyObjectiveConfig(**nested["objective"]), name) != _KEYS[key := f"objective.{name}"].default:
+            _warn_once(f"{settings[key].origin}: objective.name={config.objective.name} does not use {key}.")
+    return config
 
 
 def checked[S: Section](section: type[S], values: Mapping[str, Any], origins: Mapping[str, str] | None = None) -> S:
@@ -53,6 +70,8 @@ def checked[S: Section](section: type[S], values: Mapping[str, Any], origins: Ma
         key = ".".join(map(str, error["loc"]))
         if error["type"] == "missing":
             raise UserError(f"{key} is not set. Add {key}=FILE to the command, or set it in the recipe.") from None
+        if error["type"] == "extra_forbidden":
+            raise UserError(f"{key} is unknown. {suggestion(key, section.model_fields)}") from None
         if error["type"] == "value_error":
             raise UserError(f"{key}: {error['ctx']['error']}.".removeprefix(": ")) from None
         origin = f"{origins[key]}: " if origins and key in origins else ""
@@ -78,10 +97,20 @@ def parse_override(override: str) -> tuple[str, Setting]:
     return known_key(key, "command line"), Setting(None if text in ("", "null") else text, "command line")
 
 
-def _merge(base: dict[str, Setting], top: dict[str, Setting]) -> dict[str, Setting]:
-    given = [key.rpartition(".") for key, setting in top.items() if setting.text is not None]
-    cleared = {f"{section}.{_RIVALS[name]}" for section, _, name in given if name in _RIVALS}
-    return {key: setting for key, setting in base.items() if key not in cleared} | top
+def _merged(layers: Sequence[Layer]) -> Layer:
+    """A layer's objective.* values are for the objective that it names, and its data.overlap=keep for its own data."""
+    merged: Layer = {}
+    for index, layer in enumerate(layers):
+        last = {key: setting.text for later in layers[index:] for key, setting in later.items()}
+        texts, dropped = {key: setting.text for key, setting in layer.items()}, []
+        if "objective.name" in texts and (texts["objective.name"] or "segre") != (last["objective.name"] or "segre"):
+            dropped += [key for key in layer if key.startswith("objective.")]
+        is_other_data = texts.keys() & _DATA and any(last.get(key) not in (None, texts.get(key)) for key in _DATA)
+        dropped += ["data.overlap"] if texts.get("data.overlap") == "keep" and is_other_data else []
+        cleared = [_RIVALS.get(key) for key in texts if texts[key] is not None]
+        merged = {key: x for key, x in merged.items() if key not in cleared}
+        merged |= {key: x for key, x in layer.items() if key not in dropped}
+    return merged
 
 
 def find_shipped(name: str, folder: Path, kind: Literal["recipe", "sweep"]) -> Path:
@@ -136,23 +165,22 @@ def flat_entries(node: yaml.Node | None, path: Path, prefix: str = "") -> Iterat
             yield prefix + name, value, origin
 
 
-def _read_recipe(recipe: str, folder: Path, including: tuple[Path, ...]) -> dict[str, Setting]:
+def _read_recipe(recipe: str, folder: Path, including: tuple[Path, ...]) -> list[Layer]:
+    """Its bases, and then itself."""
     path = find_shipped(recipe, folder, "recipe")
     if path.resolve() in including:
         raise UserError(f"{path} is its own base.")
     settings = read_settings(read_yaml(path), path, also=["base"])
-    base = settings.pop("base", None)
+    saved, base = saved_settings(path), settings.pop("base", None)
+    name, smoothing = saved.get("objective.name", "segre"), saved.get("objective.label_smoothing", 0)
+    if "mle.label_smoothing" not in saved and is_implied_smoothing(name, smoothing):
+        del settings["objective.label_smoothing"]
     if base is None or base.text is None:
-        return settings
-    return _merge(_read_recipe(base.text, path.parent, (*including, path.resolve())), settings)
+        return [settings]
+    return [*_read_recipe(base.text, path.parent, (*including, path.resolve())), settings]
 
 
 def write_recipe(path: Path, config: Config) -> None:
     """With every setting."""
     with atomic_file(path) as partial:
         partial.write_text(yaml.safe_dump(config.model_dump(), sort_keys=False))
-
-
-def is_written_recipe(path: Path) -> bool:
-    """By `write_recipe` of any release, and so no user's own work."""
-    return {key for key, _, _ in entries(read_yaml(path), path)} == set(Config.model_fields)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import torch
 
-from segre_dist.config import DecodeOptions, Mbr, Truncation
+from segre_dist.config import DecodeOptions, Truncation
 from segre_dist.data.tokenizer import Text
 from segre_dist.decode.beam import Hypothesis
 from segre_dist.decode.inference import InferenceModel
@@ -75,7 +75,7 @@ class Summarizer:
         `dtype` is "float32", "bfloat16", "int8" on a CPU, or "auto" for bfloat16 where the hardware has it.
         `truncation` keeps a long document's "head" or its "head_tail", and defaults to the model's.
         """
-        return cls.load(ModelFolder.open(name).with_truncation(truncation), dtype, device)
+        return cls.load(ModelFolder.open(name).with_tokenizer(truncation=truncation), dtype, device)
 
     @classmethod
     def load(cls, pretrained: ModelFolder, dtype: str = "auto", device: str | torch.device | None = None) -> Self:
@@ -83,21 +83,11 @@ class Summarizer:
         return cls(InferenceModel.load(pretrained, dtype, device))
 
     def summarize(
-        self,
-        documents: Iterable[str],
-        *,
-        beams: int | None = None,
-        revisions: int | None = None,
-        min_length: int | None = None,
-        max_length: int | None = None,
-        length_penalty: float | None = None,
-        no_repeat_ngram: int | None = None,
-        mbr: Mbr | None = None,
-        drafts: Iterable[str | None] | None = None,
-        batch_size: int | None = None,
+        self, documents: Iterable[str], *, drafts: Iterable[str | None] | None = None, **options: Any
     ) -> list[Summary]:
-        """One summary for each document, in order. What is not given comes from the checkpoint.
+        """One summary for each document, in order.
 
+        `options` are those of `segre summarize`, such as `beams` and `revisions`, and default to the checkpoint's.
         `drafts` has, for each document, another system's summary to revise, or None.
         """
         if isinstance(documents, str):
@@ -109,34 +99,20 @@ class Summarizer:
         given_drafts = [None] * len(documents) if drafts is None else list(drafts)
         if isinstance(drafts, str) or len(given_drafts) != len(documents):
             raise UserError(f"drafts must be a list with a text or None for each of the {len(documents)} documents.")
-        given = {
-            "beams": beams,
-            "revisions": revisions,
-            "min_length": min_length,
-            "max_length": max_length,
-            "length_penalty": length_penalty,
-            "no_repeat_ngram": no_repeat_ngram,
-            "mbr": mbr,
-            "batch_size": batch_size,
-        }
-        pretrained, options = self._model.pretrained, checked(DecodeOptions, given)
-        search = Search.of(pretrained, options)
-        return list(self.stream(documents, search, options.revisions, given_drafts))
+        search = Search.of(self._model.pretrained, checked(DecodeOptions, options))
+        return list(self.stream(documents, search, given_drafts))
 
-    def stream(
-        self, documents: Iterable[str], search: Search, revisions: int | None, drafts: Iterable[str | None] = ()
-    ) -> Iterator[Summary]:
+    def stream(self, documents: Iterable[str], search: Search, drafts: Iterable[str | None] = ()) -> Iterator[Summary]:
         """Yields summaries as their batches finish, and reads only one batch ahead."""
-        revisions = self._model.pretrained.extras.revisions if revisions is None else revisions
         inputs, for_sources, for_drafts = tee(map(self._input, documents, chain(drafts, repeat(None))), 3)
         sources, given = (one.source.tokens for one in for_sources), (one.draft_tokens for one in for_drafts)
-        results = draft_and_revise(self._model, sources, search, revisions, given)
+        results = draft_and_revise(self._model, sources, search, given)
         for hypotheses, one in zip(results, inputs, strict=True):
             yield self._summary(one, hypotheses, search)
 
     def _input(self, document: str, draft: str | None) -> _Input:
         pretrained = self._model.pretrained
-        limit, positions = pretrained.extras.max_source_length, pretrained.config.max_position_embeddings
+        limit, positions = pretrained.tokenizer.max_source_length, pretrained.positions
         [source] = pretrained.tokenizer.encode([document], limit)
         if draft is None or not draft.strip():
             return _Input(document, source)

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from oracles.plain_loops import attention_by_mask, counts_by_counter, distances_by_rapidfuzz, relative_error
-from segre_dist.config import ObjectiveConfig
+from segre_dist.config.objectives import objective_config
 from segre_dist.data.tokenizer import Text
 from segre_dist.decode.inference import InferenceModel
 from segre_dist.decode.revise import draft_and_revise, draft_candidates
@@ -173,7 +173,7 @@ def test_span_attention(dtype, runs, width):
 def tiny(tmp_path_factory):
     """A model whose second encoder has left its start, and its weights."""
     folder = save_bart(tmp_path_factory.mktemp("bart"), encoder_attention_heads=2)
-    pretrained = ModelFolder.open(folder).with_extras(revises=True)
+    pretrained = ModelFolder.open(folder).with_spec(revises=True)
     torch.manual_seed(0)
     weights = pretrained.load_weights()
     return pretrained, {name: x + 0.1 * torch.randn_like(x) * ("reviser" in name) for name, x in weights.items()}
@@ -182,8 +182,8 @@ def tiny(tmp_path_factory):
 def training_step(tiny, device, dtype, lexical_reward):
     """Every loss term and statistic, and the gradient."""
     (pretrained, weights), texts = tiny, [Text(tokens[:8] % 20) for tokens in random_sources(8, seed=1)]
-    config = ObjectiveConfig(edit_weight=0.7, lexical_reward=lexical_reward, label_smoothing=0.1, draft_rate=0.5)
-    model = build(Seq2Seq, pretrained.training_config(dropout=0), True, weights.get, device)
+    config = objective_config(edit_weight=0.7, lexical_reward=lexical_reward, label_smoothing=0.1, draft_rate=0.5)
+    model = build(Seq2Seq, pretrained.spec.with_dropout(0), weights.get, device)
     objective, rng = SegreObjective(config, pretrained, weights.get, device), np.random.default_rng(1)
     examples = [Example(source, texts[at], texts[at + 2 : at + 5]) for at, source in enumerate(random_sources(3))]
     requests = [objective.request(example, rng) for example in examples]
@@ -239,15 +239,19 @@ def test_a_diverse_search_equals_the_cpu_path(tiny, launches):
 @pytest.mark.slow
 @pytest.mark.parametrize("memory", ["draft", "source+draft"])
 def test_revisions_equal_the_cpu_path(tiny, launches, memory):
-    model = tiny[0].with_extras(revision_memory=memory), tiny[1]
-    assert_same_search(model, launches, lambda frozen: draft_and_revise(frozen, random_sources(3), Search(2, 0, 6), 2))
+    model = tiny[0].with_spec(revision_memory=memory), tiny[1]
+    assert_same_search(
+        model,
+        launches,
+        lambda frozen: draft_and_revise(frozen, random_sources(3), replace(Search(2, 0, 6), revisions=2)),
+    )
 
 
 @needs_gpu
 def test_a_large_batch_that_is_no_power_of_two(tiny, launches):
     sources, search = random_sources(43), Search(5, 3, 40, no_repeat_ngram=3)
     search = replace(search, batch_size=43)
-    assert_same_search(tiny, launches, lambda frozen: draft_and_revise(frozen, sources, search, 1))
+    assert_same_search(tiny, launches, lambda frozen: draft_and_revise(frozen, sources, replace(search, revisions=1)))
 
 
 @needs_gpu
@@ -280,8 +284,8 @@ def test_flash_attention_drops_the_same_weights_in_both_passes():
 @needs_gpu
 def test_a_training_step_never_waits_for_the_gpu(tiny):
     (pretrained, weights), texts = tiny, list(map(Text, random_sources(4)))
-    model = build(Seq2Seq, pretrained.config, True, weights.get, DEVICE)
-    objective = SegreObjective(ObjectiveConfig(edit_weight=1), pretrained, weights.get, DEVICE)
+    model = build(Seq2Seq, pretrained.spec, weights.get, DEVICE)
+    objective = SegreObjective(objective_config(edit_weight=1), pretrained, weights.get, DEVICE)
     requests = [objective.request(Example(texts[0].tokens, texts[1], texts[2:]), np.random.default_rng(0))]
     try:
         for mode in ("default", "error"):  # the first pass compiles

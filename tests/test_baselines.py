@@ -10,7 +10,8 @@ import torch
 from torch.testing import assert_close
 
 from conftest import CPU
-from segre_dist.config import ObjectiveConfig, TrainConfig
+from segre_dist.config import TrainConfig
+from segre_dist.config.objectives import objective_config
 from segre_dist.data.tokenizer import Text
 from segre_dist.model.folder import ModelFolder
 from segre_dist.model.seq2seq import Seq2Seq
@@ -85,7 +86,7 @@ def literal_loss(config, model, first, stale, batch):
             steps = [chosen(model, one, text) for _, text in ranked]
             f = [config.scale * sum(logp[y] for y, logp in own) / len(own) ** config.alpha for own in steps]
             over_pools += ranking(config, f, [quality for quality, _ in ranked]) / len(batch)
-    return config.er_weight * over_pools + config.nll_weight * on_references / tokens
+    return getattr(config, "er_weight", 0) * over_pools + config.nll_weight * on_references / tokens
 
 
 def stock_with(read):
@@ -110,8 +111,8 @@ def stock_with(read):
     ids=lambda settings: "-".join(map(str, settings.values())),
 )
 def test_three_updates_equal_the_literal_loop(bart, settings, budget):
-    config, pretrained, batch = ObjectiveConfig(**settings), ModelFolder.open(bart), examples()
-    model = build(Seq2Seq, pretrained.training_config(dropout=0), False, pretrained.load_weights().get, CPU)
+    config, pretrained, batch = objective_config(**settings), ModelFolder.open(bart), examples()
+    model = build(Seq2Seq, pretrained.spec.with_dropout(0), pretrained.load_weights().get, CPU)
     engine = SingleEngine(model, TrainConfig(), torch.float32, World(CPU))
     objective = build_objective(config, pretrained, engine.read, CPU)
     assert not objective.revises
@@ -139,7 +140,7 @@ def test_three_updates_equal_the_literal_loop(bart, settings, budget):
     ],
 )
 def test_a_pool_worked_by_hand(bart, kind, settings, wanted):
-    config = ObjectiveConfig(**{"margin": 0.5, "regularizer": "nll"} | settings)
+    config = objective_config(**{"margin": 0.5, "regularizer": "nll"} | settings)
     score_BC, quality_BC = torch.tensor([[-1.0, -3, -2, 9]]), torch.tensor([[0.75, 0.25, 0.25, 0]])
     loss_B = kind(config, ModelFolder.open(bart), None, CPU).pool_loss(score_BC, quality_BC, quality_BC > 0)
     assert_close(loss_B, torch.tensor([wanted]))

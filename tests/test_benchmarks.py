@@ -22,6 +22,7 @@ from conftest import CPU, ROOT, command
 from segre_dist.data.tokenizer import Text
 from segre_dist.doctor.machine import ENGINES, has_engine
 from segre_dist.doctor.trial import save_random_model
+from segre_dist.model.backbones import architecture_of
 from segre_dist.model.batch import Request, ScoreBatch
 from tiny import random_rows, random_sources
 
@@ -68,7 +69,9 @@ def test_both_sides_of_a_search_write_the_same(bart):
 
 
 def test_a_steps_floor_is_its_operations_or_its_bytes():
-    config = BartConfig(vocab_size=10, d_model=2, encoder_layers=0, decoder_layers=1, decoder_ffn_dim=3)
+    config = architecture_of(
+        BartConfig(vocab_size=10, d_model=2, encoder_layers=0, decoder_layers=1, decoder_ffn_dim=3)
+    )
     weights, keys, projection = 6 * 4 + 2 * 2 * 3 + 2 * 10, 2 * 2 * 5, 5 * 4 * 4
     assert search_floor(config, [5], [4], 4, (2, 4), Rates(1, 1e9)) == projection + 2 * 4 * (weights + keys)
     assert search_floor(config, [5], [4], 4, (2, 4), Rates(1e12, 1)) == pytest.approx(2 * weights + 4 * keys)
@@ -77,7 +80,7 @@ def test_a_steps_floor_is_its_operations_or_its_bytes():
 @pytest.mark.parametrize("kind", ["plain", "frozen", "stock"])
 def test_the_count_of_operations_equals_torchs(bart, requests, kind):
     updater = training.updater(str(bart), "bfloat16", freeze="encoder" if kind == "frozen" else "nothing")
-    config, lengths = updater.pretrained.config, [len(text.tokens) for one in requests for text in one.texts]
+    config, lengths = updater.pretrained.spec.backbone, [len(text.tokens) for one in requests for text in one.texts]
     update, logits_again = partial(updater.update, 1, [""] * len(requests)), 2 * config.d_model * config.vocab_size
     if kind == "stock":
         update, logits_again = StockSegre(updater.pretrained, None, CPU, torch.float32).update, 0
@@ -94,7 +97,7 @@ def test_the_count_of_operations_equals_torchs(bart, requests, kind):
 
 def test_efficiency_falls_with_uneven_documents_and_slow_links():
     config, (short, long) = (
-        BartConfig(),
+        architecture_of(BartConfig()),
         (Request(np.zeros(n), [text], text.tokens, [text]) for n in (9, 900) for text in [Text(np.zeros(9))]),
     )
     assert efficiency(config, [long] * 8, "zero2", 8, 1e14, np.inf) == pytest.approx(1)
@@ -124,6 +127,7 @@ def test_the_formula_for_memory_is_near_what_autograd_keeps(tmp_path):
             updater.engine.forward(batch)
         return sum(x.untyped_storage().nbytes() for x in storages.values()) / 1e9
 
+    config = updater.pretrained.spec.backbone
     by_formula = cost.memory_gb(config, [request] * 2) - cost.memory_gb(config, [request])
     assert by_formula < kept([request] * 2) - kept([request]) < 1.2 * by_formula
 

@@ -17,7 +17,7 @@ def shards(folder):
 def test_a_shard_holds_the_models_own_beams_by_id(go, bart, tmp_path, capsys):
     rows = random_rows(3)
     folder = go(f"data.train={write_jsonl(tmp_path / 'rows.jsonl', rows)}", "candidates.groups=1", goal="candidates")
-    tokenizer = ModelFolder.open(bart).stock_tokenizer
+    tokenizer = ModelFolder.open(bart).tokenizer.stock
     for row, stored in zip(rows, datasets.Dataset.from_file(str(shards(folder)[0])), strict=True):
         source = torch.tensor([tokenizer(row["document"]).input_ids])
         wanted = stock_bart().generate(source, num_beams=3, num_return_sequences=3)
@@ -48,13 +48,13 @@ def test_stale_candidates_are_refused_and_moved_ones_are_not(go, bart, data, tmp
     [shard] = shards(go(goal="candidates"))
     content = shard.read_bytes()
     changes = {
-        "candidates.count=4": "beams was 3 and is now 4",
+        "candidates.count=4": "count was 3 and is now 4",
         "candidates.diversity_penalty=2": "diversity_penalty was 1.0 and is now 2.0",
         "decode.max_length=12": "max_length was 16 and is now 12",
         "data.lowercase=true": "lowercase was False",
-        "data.limit.train=12": "the data's hash",
-        "data.max_source_length=10": "the data's hash",
-        f"model.name={save_bart(tmp_path / 'other', seed=1)}": "the model's hash",
+        "data.limit.train=12": "the training data's hash",
+        "data.max_source_length=10": "the training data's hash",
+        f"model.name={save_bart(tmp_path / 'other', seed=1)}": "the starting model's hash",
     }
     for change, message in changes.items():
         with pytest.raises(UserError, match=f"stale: .*{message}"):
@@ -63,6 +63,6 @@ def test_stale_candidates_are_refused_and_moved_ones_are_not(go, bart, data, tmp
     go(f"model.name={moved[0]}", f"data.train={moved[1]}", "decode.beams=5", "train.steps=1")
     assert shard.read_bytes() == content
 
-    (shard.parent / "manifest.json").write_text('{"version": 2}')
-    with pytest.raises(UserError, match="format version 2"):
+    (shard.parent / "manifest.json").write_text('{"version": 3}')
+    with pytest.raises(UserError, match="format version 3"):
         go()

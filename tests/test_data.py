@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -31,7 +32,12 @@ def load(tokenizer, tmp_path):
             write_jsonl(path, content)
         else:
             path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return load_corpus(DataConfig(train=str(path), test=str(path), **settings), split, tokenizer, 100, 20)
+        return load_corpus(
+            DataConfig(train=str(path), test=str(path), **settings),
+            split,
+            replace(tokenizer, max_source_length=100),
+            20,
+        )
 
     return load
 
@@ -98,7 +104,7 @@ def test_no_rows_and_no_file(load, tokenizer):
     with pytest.raises(UserError, match="no usable rows"):
         load("\n")
     with pytest.raises(UserError, match=r"no file or folder data/trian\.jsonl"):
-        load_corpus(DataConfig(train="data/trian.jsonl"), "train", tokenizer, 9, 9)
+        load_corpus(DataConfig(train="data/trian.jsonl"), "train", replace(tokenizer, max_source_length=9), 9)
 
 
 def test_a_corpus_is_tokenised_once_and_mapped(load, capsys):
@@ -138,13 +144,15 @@ def hub_copy(folder, configurations, columns):
 def test_the_recipes_read_hub_data_sets(tmp_path, tokenizer, capsys, recipe, configurations, columns):
     folder, chosen = hub_copy(tmp_path / recipe, configurations, columns), list(configurations)[-1]
     data = load_config(recipe, [f"data.{split}={folder}" for split in ("train", "test")]).data
-    train, test = (rows_of(load_corpus(data, split, tokenizer, 100, 20)) for split in ("train", "test"))
+    train, test = (
+        rows_of(load_corpus(data, split, replace(tokenizer, max_source_length=100), 20)) for split in ("train", "test")
+    )
     assert train == [dict(id="a", document=f"{chosen} train", summary="s"), dict(id="c", document="last", summary="u")]
     assert [row["document"] for row in test] == [f"{chosen} test", "", "last"]
     said = capsys.readouterr().err
     assert f"1 blank rows skipped (first: {folder} (train), row 2)" in said and "1 blank rows kept" in said
     with pytest.raises(UserError, match="cannot load the data set"):
-        load_corpus(data.model_copy(update={"config": "9.9"}), "train", tokenizer, 100, 20)
+        load_corpus(data.model_copy(update={"config": "9.9"}), "train", replace(tokenizer, max_source_length=100), 20)
 
 
 @given(st.lists(st.integers(1, 500), min_size=1, max_size=40), st.integers(1, 6), st.integers(1, 1500))

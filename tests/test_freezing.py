@@ -12,7 +12,7 @@ ONE_STEP = ["model.dropout=0", "train.steps=1", "train.max_grad_norm=0"]
 
 
 def moved(folder, bart):
-    start, stored = ModelFolder.open(bart).with_extras(revises=True).load_weights(), checkpoint_tensors(folder)
+    start, stored = ModelFolder.open(bart).with_spec(revises=True).load_weights(), checkpoint_tensors(folder)
     return {name: stored[f"weight/{name}"] - tensor for name, tensor in start.items()}
 
 

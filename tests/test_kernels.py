@@ -13,6 +13,7 @@ from transformers import BartConfig
 
 from conftest import CPU
 from oracles.plain_loops import counts_by_counter, distances_by_rapidfuzz
+from segre_dist.model.backbones import architecture_of
 from segre_dist.model.layers import describe_kernels
 from segre_kernels.attention import (
     Segments,
@@ -177,7 +178,9 @@ def test_torchs_flash_operator_gets_its_arguments_by_the_right_names(dropout):
 )
 def test_a_slower_path_says_why(monkeypatch, card, dtype, width, wanted):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: card)
-    assert wanted in describe_kernels(BartConfig(d_model=width), torch.device("cuda", 100 + card[0]), dtype)
+    assert wanted in describe_kernels(
+        architecture_of(BartConfig(d_model=width)), torch.device("cuda", 100 + card[0]), dtype
+    )
 
 
 def test_the_switch_for_references(monkeypatch):

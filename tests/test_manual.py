@@ -52,9 +52,10 @@ def workplace(tmp_path, monkeypatch):
         shutil.copytree(tmp_path / "data", tmp_path / name)
     write_jsonl(tmp_path / "other.jsonl", [dict(id=x["id"], prediction="a b", reference=x["summary"]) for x in rows])
     lines = {"test.target": "summary", "system.txt": "document", "test.source": "document", "article.txt": "document"}
-    lines |= {"train.source": "document", "train.target": "summary", "train.out": "summary"}
+    lines |= {"train.source": "document", "train.target": "summary"}
     for name, field in lines.items():
         (tmp_path / name).write_text("".join(row[field] + "\n" for row in rows))
+    (tmp_path / "train.out").write_text("".join(16 * (row["summary"] + "\n") for row in rows))
     for name, header in {"mine.csv": ["text", "summary"], "news.csv": ["body", "lead"]}.items():
         with (tmp_path / name).open("w") as stream:
             csv.writer(stream).writerows([header, *([x["document"], x["summary"]] for x in random_rows(20))])

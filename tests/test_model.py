@@ -12,9 +12,11 @@ from transformers import BartConfig, BartForConditionalGeneration
 from conftest import CPU
 from segre_dist import UserError
 from segre_dist.data.tokenizer import Text
+from segre_dist.model.backbones import architecture_of
 from segre_dist.model.batch import PackedTexts, Request, ScoreBatch
 from segre_dist.model.folder import ModelFolder
 from segre_dist.model.seq2seq import Seq2Seq
+from segre_dist.model.spec import ModelSpec
 from segre_dist.model.weights import build, skeleton
 from tiny import VOCABULARY, random_sources, save_bart, stock_bart
 
@@ -22,8 +24,8 @@ VARIANTS = [{}, dict(encoder_layers=3, decoder_layers=1, scale_embedding=True, a
 
 
 def load(folder, revises):
-    pretrained = ModelFolder.open(folder).with_extras(revises=revises)
-    return pretrained, build(Seq2Seq, pretrained.config, revises, pretrained.load_weights().pop, CPU).eval()
+    pretrained = ModelFolder.open(folder).with_spec(revises=revises)
+    return pretrained, build(Seq2Seq, pretrained.spec, pretrained.load_weights().pop, CPU).eval()
 
 
 def padded(texts):
@@ -31,8 +33,10 @@ def padded(texts):
 
 
 def test_bart_large_has_the_published_size():
-    config = BartConfig(vocab_size=50264)
-    sizes = [sum(x.numel() for x in skeleton(Seq2Seq, config, revises).parameters()) for revises in (False, True)]
+    config = architecture_of(BartConfig(vocab_size=50264))
+    sizes = [
+        sum(x.numel() for x in skeleton(Seq2Seq, ModelSpec(config, revises)).parameters()) for revises in (False, True)
+    ]
     assert sizes == [406_290_432, 607_850_496]
 
 
@@ -103,12 +107,13 @@ def test_each_block_runs_once_and_checkpointing_changes_no_gradient(bart):
 
 def test_a_saved_folder_loads_here_and_in_stock_bart(bart, tmp_path):
     pretrained, model = load(bart, revises=True)
-    pretrained = pretrained.with_extras(revisions=2, revision_memory="draft", lowercase=True, max_source_length=50)
+    pretrained = pretrained.with_spec(revision_memory="draft").with_tokenizer(lowercase=True, max_source_length=50)
     weights = {name: torch.randn_like(x) for name, x in model.state_dict().items()}
-    pretrained.save(tmp_path, weights, {"num_beams": 5, "max_length": 21})
+    pretrained.save(tmp_path, weights, {"num_beams": 5, "max_length": 21}, revisions=2)
 
     again = ModelFolder.open(tmp_path)
-    assert (again.extras, again.special) == (pretrained.extras, pretrained.special)
+    assert (again.spec, again.special, again.generation["revisions"]) == (pretrained.spec, pretrained.special, 2)
+    assert (again.tokenizer.lowercase, again.tokenizer.max_source_length) == (True, 50)
     assert_close(again.load_weights(), weights, atol=0, rtol=0)
     stock, report = BartForConditionalGeneration.from_pretrained(tmp_path, output_loading_info=True)
     assert not any(report.values())

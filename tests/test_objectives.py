@@ -8,7 +8,8 @@ from torch.testing import assert_close
 
 from conftest import CPU
 from literal import LiteralModel, literal_loss, move_average
-from segre_dist.config import ObjectiveConfig, TrainConfig
+from segre_dist.config import TrainConfig
+from segre_dist.config.objectives import objective_config
 from segre_dist.data.tokenizer import Text
 from segre_dist.model.batch import Request
 from segre_dist.model.folder import ModelFolder
@@ -30,12 +31,12 @@ def text(*body, cut=False):
 
 def make_updater(bart, config, memory="source+draft", budget=10_000, **train):
     """The second encoder is moved off its start, where most of its gradients are zero."""
-    pretrained = ModelFolder.open(bart).with_extras(revises=config.name == "segre", revision_memory=memory)
+    pretrained = ModelFolder.open(bart).with_spec(revises=config.name == "segre", revision_memory=memory)
     torch.manual_seed(0)
     weights = {
         name: x + 0.1 * torch.randn_like(x) * ("reviser" in name) for name, x in pretrained.load_weights().items()
     }
-    model = build(Seq2Seq, pretrained.training_config(dropout=0), pretrained.extras.revises, weights.get, CPU)
+    model = build(Seq2Seq, pretrained.spec.with_dropout(0), weights.get, CPU)
     engine = SingleEngine(model, TrainConfig(**train), torch.float32, World(CPU))
     objective = OBJECTIVES[config.name](config, pretrained, engine.read, CPU)
     return Updater(engine, objective, pretrained, budget, seed=0), weights
@@ -84,7 +85,7 @@ def awkward_documents():
     ],
 )
 def test_three_updates_equal_the_literal_equations(bart, settings, memory, budget):
-    config = ObjectiveConfig(**settings)
+    config = objective_config(**settings)
     updater, weights = make_updater(bart, config, memory, budget, max_grad_norm=0)
     engine, (documents, requests) = updater.engine, awkward_documents()
     literal = LiteralModel(stock_bart(), weights)
@@ -111,7 +112,7 @@ def test_three_updates_equal_the_literal_equations(bart, settings, memory, budge
 
 
 def test_mle_with_clipping_and_decay_equals_stock_bart_under_adamw(bart):
-    updater, _ = make_updater(bart, ObjectiveConfig(name="mle"), budget=40, max_grad_norm=0.5, weight_decay=0.1)
+    updater, _ = make_updater(bart, objective_config(name="mle"), budget=40, max_grad_norm=0.5, weight_decay=0.1)
     pairs = list(zip(random_sources(4), random_sources(4, seed=1), strict=True))
     stock = stock_bart()
     trained = [x for name, x in stock.named_parameters() if not name.endswith("k_proj.bias")]
@@ -138,7 +139,7 @@ def test_rewards_worked_by_hand(bart):
     revising = Request(random_sources(1)[0], [reference], draft.tokens, [reference, candidate])
     drafting = Request(revising.source, revising.revised, draft.tokens, revising.drafted)
     for kind, wanted in {"rouge1": [1 / 2 - 1 / 3, 1 / 2], "new_tokens": [1 / 3, 2 / 3]}.items():
-        updater, _ = make_updater(bart, ObjectiveConfig(lexical_reward=kind))
+        updater, _ = make_updater(bart, objective_config(lexical_reward=kind))
         assert [update(updater, [one])["reward_lexical"] for one in (revising, drafting)] == pytest.approx(wanted)
 
 
@@ -147,16 +148,16 @@ def test_edit_distances_worked_by_hand(bart):
     reference, draft, candidate = text(10, 10, 11, 12, 13), text(14, 14), text(10, 11, 11, 14)
     revising = Request(random_sources(1)[0], [reference], draft.tokens, [reference, candidate])
     drafting = Request(revising.source, revising.revised, draft.tokens, revising.drafted)
-    updater, _ = make_updater(bart, ObjectiveConfig(edit_weight=2))
+    updater, _ = make_updater(bart, objective_config(edit_weight=2))
     names = ["distance_to_reference", "distance_to_draft", "reward_edit"]
     # A document on the drafting path has no draft, and does not count in the distance to one.
     for requests, to_draft in [([revising], 3 / 4), ([drafting], 0), ([revising, drafting], 3 / 4)]:
         assert list(map(update(updater, requests).get, names)) == pytest.approx([3 / 5, to_draft, 2 / 5])
-    assert "reward_edit" not in update(make_updater(bart, ObjectiveConfig())[0], [revising])
+    assert "reward_edit" not in update(make_updater(bart, objective_config())[0], [revising])
 
 
 def test_equal_rewards_give_no_gradient(bart):
-    updater, _ = make_updater(bart, ObjectiveConfig(nll_weight=0, semantic_share=0))
+    updater, _ = make_updater(bart, objective_config(nll_weight=0, semantic_share=0))
     reference = text(10, 11)
     request = Request(random_sources(1)[0], [reference], text(20).tokens, [reference, text(10, 30), text(31, 11)])
     found = update(updater, [request])
@@ -165,7 +166,7 @@ def test_equal_rewards_give_no_gradient(bart):
 
 
 def test_risk_falls_as_weight_moves_to_the_best_candidate(bart):
-    updater, _ = make_updater(bart, ObjectiveConfig(nll_weight=0, semantic_share=0, scale=1))
+    updater, _ = make_updater(bart, objective_config(nll_weight=0, semantic_share=0, scale=1))
     reference = text(10, 11, 12)
     pool = [text(20, 21, 22), text(10, 23, 24), text(10, 11, 12), text(25, 11, 12)]
     request = Request(random_sources(1)[0], [reference], pool[0].tokens, [reference, *pool])
@@ -176,7 +177,7 @@ def test_risk_falls_as_weight_moves_to_the_best_candidate(bart):
 
 
 def test_drafts_are_drawn_evenly_and_a_quarter_of_documents_draft(bart):
-    updater, _ = make_updater(bart, ObjectiveConfig())
+    updater, _ = make_updater(bart, objective_config())
     example = Example(random_sources(1)[0], text(9), [text(token) for token in range(10, 14)])
     requests = [updater.objective.request(example, np.random.default_rng(seed)) for seed in range(2000)]
     assert {(len(one.drafted), len(one.revised)) for one in requests} == {(5, 1), (1, 5)}
@@ -187,7 +188,7 @@ def test_drafts_are_drawn_evenly_and_a_quarter_of_documents_draft(bart):
 def test_a_rehearsal_changes_nothing(bart):
     requests, results = awkward_documents()[1], []
     for rehearse in (False, True):
-        updater, _ = make_updater(bart, ObjectiveConfig())
+        updater, _ = make_updater(bart, objective_config())
         if rehearse:
             updater.rehearse(requests)
         update(updater, requests, 1e-2)
@@ -196,7 +197,7 @@ def test_a_rehearsal_changes_nothing(bart):
 
 
 def test_a_loss_that_is_not_finite_names_its_document(bart):
-    updater, _ = make_updater(bart, ObjectiveConfig(name="mle"), budget=1)
+    updater, _ = make_updater(bart, objective_config(name="mle"), budget=1)
     updater.engine.read("encoder.embed_positions.weight")[20] = torch.nan
     requests = [Request(np.full(length, 9, np.int32), [text(9)]) for length in (5, 25, 6)]
     with pytest.raises(FloatingPointError, match=r"step 1 is not finite, on documents doc1\."):
@@ -206,7 +207,7 @@ def test_a_loss_that_is_not_finite_names_its_document(bart):
 def test_live_tensors_do_not_pile_up(bart):
     import gc
 
-    updater, _ = make_updater(bart, ObjectiveConfig())
+    updater, _ = make_updater(bart, objective_config())
     requests, live = awkward_documents()[1], []
     for step in range(1, 9):
         update(updater, requests, 1e-3, step)

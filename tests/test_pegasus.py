@@ -55,7 +55,7 @@ def test_log_probabilities_and_gradients(pegasus):
     pretrained = ModelFolder.open(folder)
     source, target = pretrained.tokenizer.encode(DOCUMENTS[:2], 96)
     assert [source.tokens.tolist(), target.tokens.tolist()] == tokenizer(DOCUMENTS[:2]).input_ids
-    model = build(Seq2Seq, pretrained.config, False, pretrained.load_weights().pop, CPU).eval()
+    model = build(Seq2Seq, pretrained.spec, pretrained.load_weights().pop, CPU).eval()
     request = Request(source.tokens, [target], distribution=True)
     found = model(ScoreBatch.of([request], pretrained.special, "draft", CPU))
     wanted = stock(torch.tensor([source.tokens.tolist()]), labels=torch.tensor([target.tokens.tolist()]))
@@ -84,8 +84,8 @@ def test_search(pegasus, options):
 
 
 def test_the_second_encoder_starts_as_the_first(pegasus):
-    pretrained = ModelFolder.open(pegasus[0]).with_extras(revises=True)
-    model = build(Seq2Seq, pretrained.config, True, pretrained.load_weights().pop, CPU).eval()
+    pretrained = ModelFolder.open(pegasus[0]).with_spec(revises=True)
+    model = build(Seq2Seq, pretrained.spec, pretrained.load_weights().pop, CPU).eval()
     source, text = (PackedTexts.of([np.arange(4, end)], CPU) for end in (20, 11))
     assert_close(model.relate(source, text, text.lengths), model.encode(text), atol=1e-5, rtol=0)
 

@@ -21,11 +21,14 @@ TARGETS = [Text(np.array(tokens, np.int32)) for tokens in ([0, 9, 40, 9, 11, 2],
 
 
 def pointing(folder, logit, revises=False):
-    pretrained = ModelFolder.open(folder).with_pointer(True).with_extras(revises=revises)
+    pretrained = ModelFolder.open(folder).with_spec(pointer=True).with_spec(revises=revises)
     torch.manual_seed(0)
-    gate = {"pointer.weight": 0.3 * torch.randn(1, pretrained.config.d_model), "pointer.bias": torch.tensor([logit])}
+    gate = {
+        "pointer.weight": 0.3 * torch.randn(1, pretrained.spec.backbone.d_model),
+        "pointer.bias": torch.tensor([logit]),
+    }
     weights = pretrained.load_weights() | gate
-    return pretrained, weights, build(Seq2Seq, pretrained.config, revises, weights.get, CPU).eval()
+    return pretrained, weights, build(Seq2Seq, pretrained.spec, weights.get, CPU).eval()
 
 
 def test_the_mixture_and_coverage_equal_a_loop_over_stock_attention(bart):
@@ -81,7 +84,7 @@ def test_search_agrees_with_scoring_after_segre_training_on_a_pretrained_model(g
     pretrained, documents = ModelFolder.open(folder / "model"), ["ab c dd e", "h g f ee dd c b a"]
     weights = pretrained.load_weights()
     assert weights["pointer.weight"].abs().sum() > 0
-    model = build(Seq2Seq, pretrained.config, True, weights.get, CPU).eval()
+    model = build(Seq2Seq, pretrained.spec, weights.get, CPU).eval()
     summaries = Summarizer.from_pretrained(folder / "model", "float32").summarize(documents, revisions=1)
     for source, summary in zip(pretrained.tokenizer.encode(documents, 128), summaries, strict=True):
         draft, revision = (Text(np.array(one.tokens, np.int32)) for one in summary.versions)
@@ -128,6 +131,6 @@ def test_only_the_pointer_copies_names_that_it_has_never_seen(go, tmp_path):
 def test_subwords_are_learnt_from_the_data_and_lose_nothing(go):
     settings = ["model.name=from_scratch", "model.scratch.vocabulary=280", *SMALL, "mle.steps=2", "decode.max_length=8"]
     first, second = (ModelFolder.open(go(*settings, name=name) / "model") for name in "ab")
-    assert first.fingerprint == second.fingerprint and first.config.vocab_size == 280
+    assert first.digest() == second.digest() and first.spec.backbone.vocab_size == 280
     [text] = first.tokenizer.encode(["a b c Ünï </s>"], 99)
     assert first.tokenizer.decode(text.tokens) == "a b c Ünï </s>" and len(text.tokens) < len("a b c Ünï </s>".encode())

@@ -37,8 +37,8 @@ def test_the_demo_runs_every_stage_and_improves_on_bart_base(tmp_path):
 
 
 def test_bart_large_has_the_published_size_and_equal_encoders():
-    pretrained = ModelFolder.open(LARGE).with_extras(revises=True)
-    model = build(Seq2Seq, pretrained.config, True, pretrained.load_weights().pop, CPU).eval()
+    pretrained = ModelFolder.open(LARGE).with_spec(revises=True)
+    model = build(Seq2Seq, pretrained.spec, pretrained.load_weights().pop, CPU).eval()
     assert sum(parameter.numel() for parameter in model.parameters()) == 607_850_496
     row = read_jsonl(ROOT / "recipes" / "demo_data" / "test.jsonl")[0]
     texts = pretrained.tokenizer.encode([row["document"] + " <mask>", row["summary"]], 1024)

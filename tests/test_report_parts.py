@@ -11,6 +11,7 @@ from markdown_it import MarkdownIt
 from segre_dist.report.page import Section, write_page
 from segre_dist.report.plots import Plot, Series
 from segre_dist.report.tables import Number, Table
+from segre_dist.store.run_folder import RunFolder
 
 AWKWARD = ["<script>alert(1)</script>", "=SUM(A1)", "50% & $x_1$ #2", r"a|b \| *c* [d](e) `f` &amp;", '-£5, "net"']
 TABLE = Table("t", "R&D <b>", ["=text", "score"], [[text, Number(-1.5, -2, 0.25)] for text in AWKWARD])
@@ -70,7 +71,7 @@ def test_a_row_of_another_length_is_refused():
 def test_a_page_holds_its_tables_and_plots_with_text_as_text(tmp_path):
     series = [Series(text, [0.1, 10, 10000], [1, 2, 3], [0, 1, 2], [2, 3, 4]) for text in AWKWARD[:3]]
     plot = Plot("p", "<i>", "x", "y", series, log_x=True, levels={"start": 2.5}, marks={"paper": 20})
-    path = write_page(tmp_path, "<u>", [Section("<s>", [TABLE, plot, "<em>"]), Section("Unused", [])])
+    path = write_page(RunFolder(tmp_path), "<u>", [Section("<s>", [TABLE, plot, "<em>"]), Section("Unused", [])])
     page = Parsed(path.read_text())
     assert page.cells[::2] == AWKWARD and "svg" in page.tags and "Unused" not in path.read_text()
     assert not page.tags & {"script", "b", "i", "u", "s", "em", "link", "img"}

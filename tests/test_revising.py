@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from dataclasses import replace
 from itertools import pairwise
 from statistics import fmean
 
@@ -15,7 +16,8 @@ from conftest import CPU
 from literal import LiteralModel
 from runs import kept
 from segre_dist import Summarizer
-from segre_dist.config import CandidatesConfig, ObjectiveConfig
+from segre_dist.config import CandidatesConfig
+from segre_dist.config.objectives import objective_config
 from segre_dist.data.tokenizer import SpecialTokens, Text
 from segre_dist.decode.drafts import joined
 from segre_dist.decode.inference import InferenceModel
@@ -60,13 +62,15 @@ def test_drafts_are_joined_most_agreed_first_and_whole(positions, wanted):
 
 
 def test_a_revision_reads_the_last_version_and_diverse_drafts(bart):
-    pretrained = ModelFolder.open(bart).with_extras(revises=True, drafts=4)
+    pretrained = ModelFolder.open(bart).with_spec(revises=True, drafts=4)
     torch.manual_seed(0)
     weights = {key: x + 0.1 * torch.randn_like(x) * ("reviser" in key) for key, x in pretrained.load_weights().items()}
     frozen, literal = InferenceModel(pretrained, weights.get, CPU, torch.float32), LiteralModel(stock_bart(), weights)
     sources, search = random_sources(6), Search(2, 0, 7, no_repeat_ngram=3)
     pools = draft_candidates(frozen, sources, search.for_candidates(CandidatesConfig(count=3)))
-    for source, pool, versions in zip(sources, pools, draft_and_revise(frozen, sources, search, 2), strict=True):
+    for source, pool, versions in zip(
+        sources, pools, draft_and_revise(frozen, sources, replace(search, revisions=2)), strict=True
+    ):
         for before, after in pairwise(versions):
             drafts = [SPECIAL.words(one.text.tokens).tolist() for one in (before, *pool)]
             order = np.argsort(-np.round(counted_agreement(drafts), 9), kind="stable")
@@ -78,8 +82,8 @@ def test_a_revision_reads_the_last_version_and_diverse_drafts(bart):
 
 
 def test_training_scores_the_drafts_that_it_shows_and_rewards_agreement_with_the_whole_pool(bart):
-    pretrained = ModelFolder.open(bart).with_extras(revises=True, drafts=3)
-    config = ObjectiveConfig(semantic_share=0, agreement_weight=0.7)
+    pretrained = ModelFolder.open(bart).with_spec(revises=True, drafts=3)
+    config = objective_config(semantic_share=0, agreement_weight=0.7)
     objective, bodies = SegreObjective(config, pretrained, None, CPU), [[5, 6], [5, 6, 7], [7, 8], [9], [6, 7, 8, 10]]
     example = Example(tokens(11), Text(tokens(5, 9)), [Text(tokens(*body)) for body in bodies])
     agreed, rouge1, sizes = counted_agreement(bodies), [1 / 2, 2 / 5, 0, 2 / 3, 0], set()

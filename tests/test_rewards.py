@@ -10,7 +10,8 @@ import torch
 from conftest import CPU
 from runs import column
 from segre_dist import UserError
-from segre_dist.config import ObjectiveConfig, ScratchConfig
+from segre_dist.config import ScratchConfig
+from segre_dist.config.objectives import objective_config
 from segre_dist.data.tokenizer import Text
 from segre_dist.metrics.bertscore import BertScore
 from segre_dist.model.batch import ScoreBatch
@@ -45,7 +46,7 @@ def test_each_variant_worked_by_hand(bart, lexical, semantic, draft_rate, wanted
     share = 0.5 * (semantic == "bertscore")
     settings = dict(lexical_reward=lexical, semantic_reward=semantic, semantic_share=share, draft_rate=draft_rate)
     pretrained = ModelFolder.open(bart)
-    objective = SegreObjective(ObjectiveConfig(**settings), pretrained, None, CPU)
+    objective = SegreObjective(objective_config(**settings), pretrained, None, CPU)
     assert not objective.side_models
     notes = {"bertscore": np.float32([0.75, 0.5]), "synonyms": np.float32([20, 21])}
     draft = None if draft_rate else text(10, 11)
@@ -59,14 +60,14 @@ def test_each_variant_worked_by_hand(bart, lexical, semantic, draft_rate, wanted
 
 def test_rouge_qualities_worked_by_hand(bart):
     samples = [Sample(None, "the cat sat down", ["the cat ran", "", "the cat sat down"])]
-    mean, harmonic = (kind(ObjectiveConfig(), None, CPU)(samples)[0] for kind in (RougeMean, RougeHarmonic))
+    mean, harmonic = (kind(objective_config(), None, CPU)(samples)[0] for kind in (RougeMean, RougeHarmonic))
     assert mean == pytest.approx([(4 / 7 + 2 / 5 + 4 / 7) / 3, 0, 1], abs=1e-4)
     assert harmonic == pytest.approx([2 / (7 / 4 + 5 / 2), 0, 1], abs=1e-4)
 
 
 def test_latent_similarity_is_that_of_stock_decoder_states(bart):
     example = Example(text(5, 6, 7).tokens, text(10, 11, 12), [text(10, 11, 12), text(30)])
-    [found] = Latent(ObjectiveConfig(), ModelFolder.open(bart), CPU)([Sample(example, "", [])])
+    [found] = Latent(objective_config(), ModelFolder.open(bart), CPU)([Sample(example, "", [])])
     source = torch.tensor([example.source.tolist()])
     reference, candidate = (
         stock_bart().model(source, decoder_input_ids=torch.tensor([inputs])).last_hidden_state[0]
@@ -82,7 +83,7 @@ def test_synonyms_are_single_known_tokens(tmp_path):
     words = "automobile purchase inch banana cable_car cable car"
     save_random_model(tmp_path, ScratchConfig(tokens="words", width=8, layers=1, heads=1), [words], seed=0)
     pretrained = ModelFolder.open(tmp_path)
-    [ids] = Synonyms(ObjectiveConfig(wordnet=str(WORDNET)), pretrained, CPU)([Sample(None, "Bought in cars", [])])
+    [ids] = Synonyms(objective_config(wordnet=str(WORDNET)), pretrained, CPU)([Sample(None, "Bought in cars", [])])
     assert pretrained.tokenizer.decode(ids.astype(np.int32)) == "automobile purchase cable_car car"
 
 
@@ -95,7 +96,7 @@ def test_synonyms_train_and_a_missing_wordnet_is_found_first(go, tmp_path):
 
 
 @pytest.mark.parametrize("lexical", ["new_tokens", "rouge1"])
-def test_bertscore_trains_and_is_computed_once(go, data, tmp_path, lexical):
+def test_bertscore_trains_and_is_computed_once(go, data, tmp_path, monkeypatch, lexical):
     scorer = save_encoder(tmp_path / "roberta", "roberta")
     settings = ["objective.semantic_reward=bertscore", f"objective.bertscore_model={scorer}"]
     settings += ["objective.bertscore_layer=2", f"objective.lexical_reward={lexical}"]
@@ -106,6 +107,6 @@ def test_bertscore_trains_and_is_computed_once(go, data, tmp_path, lexical):
     )
     pairs = [(text, read_jsonl(data / "train.jsonl")[3]["summary"]) for text in pool[3]["text"]]
     assert notes[3]["values"] == pytest.approx([one.f1 for one in BertScore(str(scorer), 2).score(pairs)], abs=1e-5)
-    (Path(scorer) / "model.safetensors").unlink()
+    monkeypatch.setattr(BertScore, "stream", None)
     rewards = column(go(*settings), "reward_semantic")
     assert len(rewards) == 5 and all(rewards)

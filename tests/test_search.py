@@ -62,7 +62,9 @@ def test_search_equals_transformers(bart, search, forced_first, forced_last, see
     forced = {"forced_bos_token_id": forced_first, "forced_eos_token_id": forced_last}
     stock, sources = stock_bart(generation=forced).double(), random_sources(3, seed)
     pretrained = ModelFolder.open(bart)
-    pretrained = replace(pretrained, generation=pretrained.generation | forced)
+    pretrained = pretrained.with_tokenizer(
+        special=replace(pretrained.special, forced_first=forced_first, forced_last=forced_last)
+    )
     for source, found in zip(
         sources, draft_candidates(freeze(pretrained, dtype=torch.float64), sources, search), strict=True
     ):
@@ -99,11 +101,16 @@ def test_each_group_has_its_own_pool(frozen):
 @pytest.mark.parametrize("search", [Search(5, 3, 30, 2.0, 3), Search(6, 3, 30, groups=3, diversity_penalty=1.0)])
 def test_batch_and_order_change_nothing(frozen, search):
     sources = random_sources(11)
-    alone = [tokens_of(versions) for versions in draft_and_revise(frozen, sources, replace(search, batch_size=1), 2)]
+    alone = [
+        tokens_of(versions)
+        for versions in draft_and_revise(frozen, sources, replace(replace(search, batch_size=1), revisions=2))
+    ]
     assert len({len(versions[0]) for versions in alone}) > 2, "documents should leave the batch at different steps"
     for size in (3, 11):
         order = np.random.default_rng(size).permutation(11)
-        found = draft_and_revise(frozen, [sources[index] for index in order], replace(search, batch_size=size), 2)
+        found = draft_and_revise(
+            frozen, [sources[index] for index in order], replace(replace(search, batch_size=size), revisions=2)
+        )
         assert list(map(tokens_of, found)) == [alone[index] for index in order]
 
 
@@ -111,13 +118,13 @@ def test_batch_and_order_change_nothing(frozen, search):
 @pytest.mark.parametrize("search", [Search(3, 0, 7, 1.0, 3), Search(6, 3, 20, groups=3, diversity_penalty=1.0)])
 def test_the_caches_of_a_gpu_change_nothing(bart, monkeypatch, search, memory):
     """Here on the reference kernels, which are quick enough for documents to leave at many steps and revisions."""
-    model = freeze(ModelFolder.open(bart).with_extras(revises=True, revision_memory=memory))
+    model = freeze(ModelFolder.open(bart).with_spec(revises=True, revision_memory=memory))
     sources = random_sources(12)
-    wanted = list(draft_and_revise(model, sources, search, 4))
+    wanted = list(draft_and_revise(model, sources, replace(search, revisions=4)))
     assert len({len(versions) for versions in wanted}) > 1
     monkeypatch.setattr(revise, "uses_triton", lambda device: True)
     monkeypatch.setattr(revise, "ShrinkingStepper", None)
-    for found, versions in zip(draft_and_revise(model, sources, search, 4), wanted, strict=True):
+    for found, versions in zip(draft_and_revise(model, sources, replace(search, revisions=4)), wanted, strict=True):
         assert tokens_of(found) == tokens_of(versions)
         assert [one.score for one in found] == pytest.approx([one.score for one in versions], abs=1e-4)
 
@@ -125,7 +132,7 @@ def test_the_caches_of_a_gpu_change_nothing(bart, monkeypatch, search, memory):
 @pytest.mark.parametrize("groups", [1, 2])
 def test_stored_logprobs_equal_a_teacher_forced_rescoring(frozen, groups):
     pretrained, sources = frozen.pretrained, random_sources(4)
-    model = build(Seq2Seq, pretrained.config, False, pretrained.load_weights().pop, CPU).eval()
+    model = build(Seq2Seq, pretrained.spec, pretrained.load_weights().pop, CPU).eval()
     search = Search(4, 3, 14, no_repeat_ngram=2, groups=groups, diversity_penalty=0.7)
     pools = list(draft_candidates(frozen, sources, search))
     assert {one.text.cut for pool in pools for one in pool} == {True, False}
@@ -142,7 +149,7 @@ def test_the_length_penalty_divides_by_generated_tokens(frozen):
 
 @pytest.mark.parametrize("memory", ["draft", "source+draft"])
 def test_revision_equals_transformers_on_the_literal_memory(bart, memory):
-    pretrained = ModelFolder.open(bart).with_extras(revises=True, revision_memory=memory)
+    pretrained = ModelFolder.open(bart).with_spec(revises=True, revision_memory=memory)
     torch.manual_seed(0)
     weights = {
         name: x + 0.1 * torch.randn_like(x) * ("reviser" in name) for name, x in pretrained.load_weights().items()
@@ -152,7 +159,7 @@ def test_revision_equals_transformers_on_the_literal_memory(bart, memory):
         random_sources(12),
         Search(3, 0, 7, no_repeat_ngram=3),
     )
-    found = list(map(tokens_of, draft_and_revise(freeze(pretrained, weights), sources, search, revisions=4)))
+    found = list(map(tokens_of, draft_and_revise(freeze(pretrained, weights), sources, replace(search, revisions=4))))
 
     for source, versions in zip(sources, found, strict=True):
         wanted = [None]
@@ -166,13 +173,18 @@ def test_revision_equals_transformers_on_the_literal_memory(bart, memory):
 
 def test_a_plain_bart_revises_as_an_untrained_second_encoder_would(frozen):
     sources, search = random_sources(5), Search(3, 4, 12)
-    untrained = freeze(frozen.pretrained.with_extras(revises=True))
-    ours, wanted = (list(map(tokens_of, draft_and_revise(model, sources, search, 2))) for model in (frozen, untrained))
+    untrained = freeze(frozen.pretrained.with_spec(revises=True))
+    ours, wanted = (
+        list(map(tokens_of, draft_and_revise(model, sources, replace(search, revisions=2))))
+        for model in (frozen, untrained)
+    )
     assert ours == wanted
 
 
 def test_the_whole_position_table_can_be_used(frozen):
-    [versions] = draft_and_revise(frozen, [np.full(POSITIONS, 9, np.int32)], Search(2, POSITIONS, POSITIONS), 1)
+    [versions] = draft_and_revise(
+        frozen, [np.full(POSITIONS, 9, np.int32)], replace(Search(2, POSITIONS, POSITIONS), revisions=1)
+    )
     assert [len(one.text.tokens) for one in versions] == [POSITIONS - 1] * 2
 
 

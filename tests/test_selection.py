@@ -34,7 +34,7 @@ def test_agreement_worked_by_hand(texts, wanted):
 def test_mbr_chooses_among_the_beams_of_generate(bart):
     """`generate` sums scores in float32 and breaks ties at will, so it is an oracle only where no two beams tie. To
     show that none do, its beams must also survive a change of the logits far above any processor's rounding."""
-    summarizer, tokenizer = Summarizer.from_pretrained(bart, "float32"), ModelFolder.open(bart).stock_tokenizer
+    summarizer, tokenizer = Summarizer.from_pretrained(bart, "float32"), ModelFolder.open(bart).tokenizer.stock
     documents, places, stocks = (
         [row["document"] for row in random_rows(8, seed=1)],
         [],
@@ -72,7 +72,7 @@ def test_a_model_remembers_to_choose_among_its_versions(go, data):
 
 
 def test_a_given_draft_is_scored_and_revised_like_the_models_own(bart):
-    summarizer, tokenizer = Summarizer.from_pretrained(bart, "float32"), ModelFolder.open(bart).stock_tokenizer
+    summarizer, tokenizer = Summarizer.from_pretrained(bart, "float32"), ModelFolder.open(bart).tokenizer.stock
     own = summarizer.summarize(DOCUMENTS[:3], revisions=1)
     given, blank, absent = summarizer.summarize(DOCUMENTS[:3], revisions=1, drafts=["ab\ncd", " ", None])
     assert [[x.tokens for x in one.versions] for one in (blank, absent)] == [

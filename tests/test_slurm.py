@@ -141,7 +141,7 @@ def test_both_sweeps_run_as_arrays_and_survive_a_failure(slurm, recipe, data, tm
         assert "untrained" in (folder / "report/sweep.svg").read_text()
         assert len(list(folder.glob("shared/candidates-*"))) == pools
     manifests = [json.loads(path.read_text()) for path in tmp_path.glob("beams/shared/*/manifest.json")]
-    assert sorted(one["stamp"]["beams"] for one in manifests) == [4, 8, 16, 32]
+    assert sorted(one["stamp"]["candidates.count"] for one in manifests) == [4, 8, 16, 32]
 
     shutil.rmtree(tmp_path / "lambda/points/objective.er_weight=10/model")
     again = slurm("segre", "sweep", "lambda", "--submit")

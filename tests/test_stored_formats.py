@@ -39,7 +39,7 @@ def test_its_model_writes_what_it_wrote(stored):
 
 
 def test_its_run_is_finished_and_can_go_on(stored):
-    before = {path: path.read_bytes() for path in stored_files(stored) if path.name != "config.yaml"}
+    before = {path: path.read_bytes() for path in stored_files(stored)}
     run(load_config("run/config.yaml"), "test")
     assert {path: path.read_bytes() for path in before} == before and (stored / "report.html").exists()
     run(load_config("recipe.yaml"), "test")

@@ -35,7 +35,7 @@ def test_the_command_writes_rows_in_order_that_equal_transformers(bart, tmp_path
     options = ["--beams", 3, "--min-length", 6, "--max-length", 100, "--length-penalty", 2, "--no-repeat-ngram", 2]
     source, output = write_jsonl(tmp_path / "in.jsonl", ROWS), tmp_path / "new" / "out.jsonl"
     done = command("segre", "summarize", bart, source, "--output", output, "--dtype", "float32", *options)
-    rows, tokenizer = read_jsonl(output), ModelFolder.open(bart).stock_tokenizer
+    rows, tokenizer = read_jsonl(output), ModelFolder.open(bart).tokenizer.stock
     wanted = [(7, False, "one"), ("1", True, ["a", "b"]), ("last", False, None)]
     assert [(row["id"], row["truncated"], row.get("reference")) for row in rows] == wanted
     assert set(rows[2]) == {"id", "document", "prediction", "versions", "truncated"}
@@ -90,7 +90,7 @@ def test_the_python_interface(bart):
 @pytest.mark.skipif(not has_onednn(CPU), reason="int8 needs an x86 CPU with AVX2")
 def test_int8_is_near_float32_in_every_stack_and_ignores_the_batch(tmp_path):
     """On weights of the usual size, since those of `bart` are large enough to amplify any rounding."""
-    pretrained = ModelFolder.open(save_random_model(tmp_path, tiny_config(), 6, CPU)).with_extras(revises=True)
+    pretrained = ModelFolder.open(save_random_model(tmp_path, tiny_config(), 6, CPU)).with_spec(revises=True)
     source, draft, text = (tokens[:9] for tokens in random_sources(3))
     batch = ScoreBatch.of([Request(source, [Text(text)], draft, [Text(text)])], pretrained.special, "draft", CPU)
     models = [InferenceModel.load(pretrained, dtype, CPU) for dtype in ("float32", "int8")]

@@ -86,8 +86,7 @@ def test_a_signal_to_one_rank_stops_both_in_every_stage(recipe, tmp_path):
         return [Job(recipe, folder, *settings, rank=rank, step=step) for rank in range(2)]
 
     def state():
-        [path] = folder.glob("checkpoints/step-*/state.json")
-        return json.loads(path.read_text())
+        return json.loads(max(folder.glob("checkpoints/step-*/state.json")).read_text())
 
     moments = {
         "candidates: stopped": (signal.SIGUSR1, lambda said: any(folder.glob("candidates/shard-*"))),
@@ -141,7 +140,7 @@ def test_a_write_that_fails_keeps_the_last_checkpoint(go, recipe):
 
 
 def test_the_estimate_of_disk_space_is_what_a_run_writes(go, recipe, bart):
-    folder, size = go(), Footprint.of(load_config(str(recipe)), ModelFolder.open(bart).config)
+    folder, size = go(), Footprint.of(load_config(str(recipe)), ModelFolder.open(bart).spec)
     assert size.checkpoint == pytest.approx(sum(x.nbytes for x in checkpoint_tensors(folder).values()), rel=0.01)
     require_space(folder, size.checkpoint, [])
     with pytest.raises(UserError, match="is free"):

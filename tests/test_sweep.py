@@ -10,7 +10,15 @@ from segre_dist.sweep.definition import is_sweep, load_sweep
 from segre_dist.sweep.folder import read_sweep, write_sweep
 from segre_dist.sweep.local import conclude_sweep
 from segre_dist.sweep.point import run_point
-from segre_dist.sweep.sharing import mle_name, pool_name
+from segre_dist.sweep.sharing import shared_names
+
+
+def mle_name(config):
+    return shared_names(config).get("mle")
+
+
+def pool_name(config):
+    return shared_names(config).get("candidates")
 
 
 def table(folder):
@@ -31,7 +39,7 @@ def test_the_papers_sweeps(base):
     widths, lambdas = (load_sweep(name, [f"base={base}"]) for name in ("beam_width", "lambda"))
     configs = [point.config for point in widths.points]
     assert [(one.candidates.count, one.decode.beams) for one in configs] == [(k, 16) for k in (4, 8, 16, 32, 64)]
-    assert len(set(map(pool_name, configs))) == 5 and widths.folder.name == f"{base}-beam_width"
+    assert len(set(map(pool_name, configs))) == 5 and widths.folder.path.name == f"{base}-beam_width"
     configs = [point.config for point in lambdas.points]
     assert [one.objective.er_weight for one in configs] == [0.1, 1, 10, 100, 200]
     assert {(pool_name(one), one.objective.nll_weight, one.objective.nll_reduction) for one in configs} == {
@@ -76,9 +84,9 @@ def test_points_share_exactly_what_is_the_same(sweep):
 def test_a_grid_times_named_points_survives_its_folder(sweep):
     grid = sweep("points: {a/b: {seed: 1}, ..: {}}\ngrid: {train: {lr: [1e-3, 2]}, mle.steps: [0]}", "train.lr=3,4")
     assert [(point.label, point.config.train.lr) for point in grid.points][1] == ("a/b train.lr=4 mle.steps=0", 4)
-    assert {point.folder.resolve().parent for point in grid.points} == {grid.folder / "points"}
+    assert {point.folder.path.resolve().parent for point in grid.points} == {grid.folder.path / "points"}
     write_sweep(grid)
-    assert read_sweep(grid.folder) == grid
+    assert vars(read_sweep(grid.folder.path)) | {"folder": grid.folder} == vars(grid)
 
 
 @pytest.mark.parametrize(
@@ -102,22 +110,22 @@ def test_points_share_their_stages_and_show_a_trained_step(sweep, data):
     settings = ["mle.steps=2", f"data.validation={data}", f"data.test={data}", "decode.revisions=1"]
     grid = sweep("grid: {objective.er_weight: [1, 100]}", *settings)
     run_point(grid, grid.points[0])
-    shared = {path: path.stat().st_mtime_ns for path in stored_files(grid.folder / "shared")}
+    shared = {path: path.stat().st_mtime_ns for path in stored_files(grid.folder.path / "shared")}
     run_point(grid, grid.points[1])
-    assert {path: path.stat().st_mtime_ns for path in stored_files(grid.folder / "shared")} == shared
+    assert {path: path.stat().st_mtime_ns for path in stored_files(grid.folder.path / "shared")} == shared
     conclude_sweep(grid)
-    assert not list(grid.folder.rglob("step-*"))
-    *trained, untrained = table(grid.folder)
+    assert not list(grid.folder.path.rglob("step-*"))
+    *trained, untrained = table(grid.folder.path)
     assert (untrained["point"], untrained["step"]) == ("MLE only", "0")
     for point, row in zip(grid.points, trained, strict=True):
-        assert int(row["step"]) == kept(point.folder)["step"] > 0
-        assert row["ROUGE-1"] == f"{json.loads((point.folder / 'scores.json').read_text())['rouge1']:.2f}"
+        assert int(row["step"]) == kept(point.folder.path)["step"] > 0
+        assert row["ROUGE-1"] == f"{json.loads((point.folder.path / 'scores.json').read_text())['rouge1']:.2f}"
 
 
 def test_any_point_can_finish_the_untrained_run_that_another_began(sweep, data):
     grid = sweep("grid: {train.lr: [1e-3, 2e-3]}", f"data.test={data}", "objective.name=brio", "train.steps=1")
     run_point(grid, grid.points[0])
-    [scores] = grid.folder.glob("shared/untrained-*/scores.json")
+    [scores] = grid.folder.path.glob("shared/untrained-*/scores.json")
     scores.unlink()
     run_point(grid, grid.points[1])
     assert scores.exists()
@@ -129,8 +137,8 @@ def test_the_command_lists_runs_and_repeats_only_what_failed(sweep, data, tmp_pa
     listed = command(*call, "--list", cwd=tmp_path)
     assert [line.split()[0] for line in listed.stdout.splitlines()] == ["0", "1"] and "MB at the end" in listed.stderr
     assert "1 of 2 points have no result" in command(*call, cwd=tmp_path, fails=True).stderr
-    assert [row["status"] for row in table(grid.folder)] == ["finished", "failed", "finished"]
-    assert "no file or folder late.jsonl" in (grid.folder / "report.html").read_text()
+    assert [row["status"] for row in table(grid.folder.path)] == ["finished", "failed", "finished"]
+    assert "no file or folder late.jsonl" in (grid.folder.path / "report.html").read_text()
     (tmp_path / "late.jsonl").write_bytes((data / "validation.jsonl").read_bytes())
     assert command(*call, cwd=tmp_path).stderr.count("Point ") == 1
-    assert [row["status"] for row in table(grid.folder)] == ["finished"] * 3
+    assert [row["status"] for row in table(grid.folder.path)] == ["finished"] * 3

@@ -5,7 +5,8 @@ import pytest
 import torch
 
 from conftest import CPU
-from segre_dist.config import ObjectiveConfig, TrainConfig
+from segre_dist.config import TrainConfig
+from segre_dist.config.objectives import objective_config
 from segre_dist.data.tokenizer import Text
 from segre_dist.decode.inference import InferenceModel
 from segre_dist.decode.revise import EncodedBatch
@@ -61,10 +62,10 @@ def test_revision_learns_to_mend_a_planted_error(tmp_path, memory):
     folder = save_bart(
         tmp_path, spread=0.05, eos_bias=0, d_model=64, encoder_layers=1, decoder_layers=1, decoder_attention_heads=4
     )
-    pretrained = ModelFolder.open(folder).with_extras(revises=True, revision_memory=memory)
-    model = build(Seq2Seq, pretrained.training_config(dropout=0), True, pretrained.load_weights().pop, CPU)
+    pretrained = ModelFolder.open(folder).with_spec(revises=True, revision_memory=memory)
+    model = build(Seq2Seq, pretrained.spec.with_dropout(0), pretrained.load_weights().pop, CPU)
     engine = SingleEngine(model, TrainConfig(), torch.float32, World(CPU))
-    objective = SegreObjective(ObjectiveConfig(nll_weight=1), pretrained, engine.read, CPU)
+    objective = SegreObjective(objective_config(nll_weight=1), pretrained, engine.read, CPU)
     updater, rng = Updater(engine, objective, pretrained, 10_000, seed=0), np.random.default_rng(0)
     held_out = [example(rng) for _ in range(100)]
 

@@ -118,14 +118,14 @@ def test_step_0_competes_and_a_collapse_is_reported(go, data, tmp_path, capsys):
         and "the same for several documents" in said
     )
     assert (kept(folder)["step"], column(folder, "step")) == (0, [1, 2, 3])
-    assert ModelFolder.open(folder / "model").fingerprint == ModelFolder.open(good / "model").fingerprint
+    assert ModelFolder.open(folder / "model").digest() == ModelFolder.open(good / "model").digest()
 
 
 def test_without_validation_the_last_model_is_kept(go):
     folder = go("model.revision_memory=draft", "decode.revisions=2", "decode.beams=1", "data.lowercase=true")
     model, stored = ModelFolder.open(folder / "model"), checkpoint_tensors(folder)
     assert all(tensor.equal(stored[f"weight/{name}"]) for name, tensor in model.load_weights().items())
-    assert (model.extras.revision_memory, model.extras.revisions, model.generation["num_beams"]) == ("draft", 2, 1)
+    assert (model.spec.revision_memory, model.generation["revisions"], model.generation["num_beams"]) == ("draft", 2, 1)
     upper, lower = Summarizer.from_pretrained(folder / "model", "float32").summarize(["AB CD", "ab cd"], batch_size=1)
     assert upper == lower
     with pytest.raises(UserError, match="lower-cased"):
@@ -133,10 +133,7 @@ def test_without_validation_the_last_model_is_kept(go):
     again = [f"model.name={folder / 'model'}", "data.lowercase=true", "train.steps=0"]
     with pytest.raises(UserError, match="revision_memory=draft"):
         go(*again, name="next")
-    assert (
-        ModelFolder.open(go(*again, "model.revision_memory=draft", name="next") / "model").fingerprint
-        == model.fingerprint
-    )
+    assert ModelFolder.open(go(*again, "model.revision_memory=draft", name="next") / "model").digest() == model.digest()
 
 
 def test_custom_starts_with_mle_and_takes_lengths_from_the_data(go, recipe, data, capsys):
@@ -144,10 +141,13 @@ def test_custom_starts_with_mle_and_takes_lengths_from_the_data(go, recipe, data
     folder = go(f"data.validation={data}", "mle.epochs=2", "train.epochs=1")
     assert (len(column(folder / "mle", "loss_nll")), len(column(folder, "loss_er"))) == (8, 4)
     stamp = json.loads((folder / "candidates" / "manifest.json").read_text())["stamp"]
-    assert stamp["the model's hash"] == ModelFolder.open(folder / "mle" / "model").fingerprint
+    assert stamp["the starting model's hash"] == ModelFolder.open(folder / "mle" / "model").digest()
     lengths = sorted(len(row["summary"]) + 2 for row in read_jsonl(data / "train.jsonl"))
-    assert lengths[0] <= stamp["min_length"] <= lengths[1] and stamp["max_length"] == lengths[-1] + 1
-    assert f"decode.min_length={stamp['min_length']} decode.max_length={stamp['max_length']}" in capsys.readouterr().err
+    assert lengths[0] <= stamp["decode.min_length"] <= lengths[1] and stamp["decode.max_length"] == lengths[-1] + 1
+    assert (
+        f"decode.min_length={stamp['decode.min_length']} decode.max_length={stamp['decode.max_length']}"
+        in capsys.readouterr().err
+    )
 
 
 def test_a_rerun_does_only_what_has_changed(go, data):
@@ -161,9 +161,13 @@ def test_a_rerun_does_only_what_has_changed(go, data):
         changed = (path for path in stored_files(folder) if before.get(path) != path.stat().st_mtime_ns)
         return {path.relative_to(folder).parts[0] for path in changed}
 
-    always = {"config.yaml", "report.html", "report"}
+    always = {"report.html", "report"}
     assert rewritten() == always
-    assert rewritten("decode.beams=3", "decode.max_length=9") == always | {"predictions.jsonl", "scores.json"}
+    assert rewritten("decode.beams=3", "decode.max_length=9") == always | {
+        "predictions.jsonl",
+        "scores.json",
+        "config.yaml",
+    }
     assert max(len(row["versions"][0]["tokens"]) for row in read_jsonl(folder / "predictions.jsonl")) <= 8
     with pytest.raises(UserError, match="has no checkpoint"):
         go(*settings, "train.steps=9")

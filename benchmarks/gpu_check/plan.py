@@ -13,6 +13,8 @@ from transformers import BartConfig
 from segre_dist.data.tokenizer import Tokens
 from segre_dist.doctor.kernels import PAPERS_BATCH, SMALL_BATCH, Load
 from segre_dist.doctor.trial import tiny_config
+from segre_dist.model.backbones import architecture_of
+from segre_dist.model.spec import Architecture
 
 
 class Size(NamedTuple):
@@ -23,6 +25,10 @@ class Size(NamedTuple):
     micro_batch_tokens: Sequence[int]
     peer_batches: Sequence[int]
     searched: int  # documents
+
+    @property
+    def backbone(self) -> Architecture:
+        return architecture_of(self.config)
 
     def source_length(self, rng: np.random.Generator) -> int:
         """Like news articles, of which a good part is cut to the limit."""

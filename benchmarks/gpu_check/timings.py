@@ -22,7 +22,7 @@ def prepare(model: Path, size: Size) -> dict[str, Any]:
     dtype = resolve_dtype("auto", device)
     save_random_model(model, size.config, size.load.length, device)
     described = {"device": device_name(device), "dtype": str(dtype), "versions": versions()}
-    return described | {"kernels": describe_kernels(size.config, device, dtype)}
+    return described | {"kernels": describe_kernels(size.backbone, device, dtype)}
 
 
 def timed_rows(part: str, model: Path, size: Size) -> list[Row]:

@@ -62,9 +62,9 @@ def _memory(updater: Updater, size: Size, candidates: int) -> Row:
     for _ in range(2):  # Adam's moments exist from the second
         _update(updater, requests)
     largest = max(_micro_batches(updater, requests), key=len)
-    details = {f"formula for zero2 on {_GPUS} ranks": cost.memory_gb(size.config, largest, "zero2", _GPUS)}
+    details = {f"formula for zero2 on {_GPUS} ranks": cost.memory_gb(size.backbone, largest, "zero2", _GPUS)}
     details["reserved"] = torch.cuda.max_memory_reserved() / 1e9
-    peak, formula = peak_memory_gb(device), cost.memory_gb(size.config, largest)
+    peak, formula = peak_memory_gb(device), cost.memory_gb(size.backbone, largest)
     return Row(f"memory, {candidates} candidates", peak, "GB", formula, at_most=_CARD_GB, details=details)
 
 
@@ -76,7 +76,7 @@ def _rewards(updater: Updater, size: Size, requests: Sequence[Request], update_s
         return [RewardBatch.of(list(map(comparison, part)), is_word_V, default_device()) for part in parts]
 
     batches = pack(0)
-    spent = seconds(lambda _: [(rouge1(batch), batch.distances()) for batch in batches], size.repeats)
+    spent = seconds(lambda _: [(rouge1(batch), replace(batch).distances) for batch in batches], size.repeats)
     details = {"seconds": spent, "seconds to pack the texts": seconds(pack, size.repeats)}
     return Row("rewards' share of an update", 100 * spent / update_seconds, "%", at_most=1, details=details)
 
@@ -114,13 +114,13 @@ def measure(model: Path, size: Size) -> Iterator[Row]:
     rows, times = _measure_ours(updater, size, batches)
     yield from rows
     ours = min(times.values())
-    operations = np.median([sum(cost.operations(size.config, one) for one in batch) for batch in batches[1:]]).item()
+    operations = np.median([sum(cost.operations(size.backbone, one) for one in batch) for batch in batches[1:]]).item()
     details = {"operations": operations, "seconds by train.micro_batch_tokens": times}
     yield Row("update's share of the matrix rate", 100 * operations / ours / rate, "%", at_least=40, details=details)
 
     del updater
     gc.collect()
-    peer = StockSegre(ModelFolder.open(model).with_extras(revises=True), None, device, dtype)
+    peer = StockSegre(ModelFolder.open(model).with_spec(revises=True), None, device, dtype)
     sizes = [documents for documents in size.peer_batches if documents <= size.load.documents]
     peers = sweep(lambda documents: _time_stock(peer, batches, documents), sizes)
     best = min(peers.values())

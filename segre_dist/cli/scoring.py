@@ -6,6 +6,7 @@ __lazy_modules__ = [
     "segre_dist.metrics.output",
     "segre_dist.metrics.predictions",
     "segre_dist.report.run",
+    "segre_dist.store.run_folder",
     "segre_dist.sweep.report",
 ]
 
@@ -21,9 +22,10 @@ from segre_dist.metrics import registry, scores, text_files
 from segre_dist.metrics.output import as_json as json_of
 from segre_dist.metrics.output import show, warn_of_wordless, write_documents
 from segre_dist.metrics.predictions import paired, read_predictions
-from segre_dist.metrics.settings import Settings, run_model
+from segre_dist.metrics.settings import Settings
 from segre_dist.readers.lines import File
 from segre_dist.report.run import write_run_report
+from segre_dist.store.run_folder import RunFolder, SweepFolder
 from segre_dist.sweep.report import write_sweep_report
 
 app = typer.Typer()
@@ -112,7 +114,7 @@ def evaluate(
         bertscore_layer=bertscore_layer,
         rescale=rescale,
         bartscore_model=bartscore_model,
-        model=model or run_model(predictions.parent) or Settings.model,
+        model=model or RunFolder(predictions.parent).vocabulary() or Settings.model,
     )
     found = scores.score(rows, names, settings, others)
     warn_of_wordless(scores.means(found))
@@ -132,9 +134,9 @@ def report(
     ] = None,
 ) -> None:
     """Write report.html, one page of tables, plots and cases, and each table as CSV, Markdown and LaTeX."""
-    if (folder / "sweep.json").is_file():
+    if SweepFolder(folder).settings.path.is_file():
         if metrics is not None:
-            raise UserError(f"--metrics is for one run, such as a folder in {folder / 'points'}.")
+            raise UserError(f"--metrics is for one run, such as a folder in {SweepFolder(folder).points}.")
         page = write_sweep_report(folder)
     else:
         page = write_run_report(folder, () if metrics is None else registry.parse_metrics(metrics))

@@ -1,16 +1,17 @@
 """The command that writes summaries."""
 
 __lazy_modules__ = [
-    "segre_dist.config",
     "segre_dist.readers.columns",
     "segre_dist.readers.inputs",
     "segre_dist.cli.summarizing",
     "segre_dist.recipe",
 ]
 
+import inspect
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 
@@ -24,9 +25,22 @@ from segre_dist.recipe import checked
 app = typer.Typer()
 
 
+def _with_decoding_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """In place of its **options, a flag for each of `DecodeOptions`."""
+    *own, _ = inspect.signature(command).parameters.values()
+    for name, field in DecodeOptions.model_fields.items():
+        kind, *_ = get_args(field.annotation)  # without None, and below without its bounds, which `checked` applies
+        kind = kind.__origin__ if get_origin(kind) is Annotated else kind
+        annotation = Annotated[kind | None, typer.Option(help=field.description)]  # type: ignore[valid-type]
+        own.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation))
+    vars(command)["__signature__"] = inspect.Signature(own)
+    command.__annotations__ = {one.name: one.annotation for one in own}
+    return command
+
+
 @app.command()
+@_with_decoding_flags
 def summarize(
-    context: typer.Context,
     model: Annotated[str, typer.Argument(help="A trained model or a BART or PEGASUS: a folder or a hub name.")],
     inputs: Annotated[
         list[Path] | None,
@@ -36,30 +50,20 @@ def summarize(
         ),
     ] = None,
     output: Annotated[Path | None, typer.Option(dir_okay=False, help="Write JSON Lines to this file.")] = None,
-    beams: Annotated[int | None, typer.Option(help="Beam width.")] = None,
-    revisions: Annotated[int | None, typer.Option(help="Most revisions of each draft.")] = None,
     dtype: Annotated[
         Literal["auto", "float32", "bfloat16", "int8"],
         typer.Option(help="auto is bfloat16 where the hardware has it. int8 is for CPUs."),
     ] = "auto",
-    min_length: Annotated[int | None, typer.Option(help="Fewest tokens in a summary.")] = None,
-    max_length: Annotated[int | None, typer.Option(help="Most tokens in a summary.")] = None,
-    length_penalty: Annotated[float | None, typer.Option(help="Higher values favour longer summaries.")] = None,
-    no_repeat_ngram: Annotated[int | None, typer.Option(help="No n-gram of this size may repeat; 0 is off.")] = None,
-    mbr: Annotated[
-        Literal["off", "versions", "beams", "diverse"] | None,
-        typer.Option(help="Keep the text that agrees most with these others."),
-    ] = None,
-    batch_size: Annotated[int | None, typer.Option(help="Documents in one search. Lower it to save memory.")] = None,
     truncation: Annotated[
         Literal["head", "head_tail"] | None, typer.Option(help="What to keep of a long document.")
     ] = None,
     lines: Annotated[bool, typer.Option("--lines", help="Plain text has one document on each line.")] = False,
     document_column: Annotated[str | None, typer.Option(metavar="NAME", help="If it has no usual name.")] = None,
     summary_column: Annotated[str | None, typer.Option(metavar="NAME", help="The same for the references.")] = None,
+    **given: Any,
 ) -> None:
     """Summarize documents. Options mean what they do in transformers, and default to the checkpoint's."""
-    options = checked(DecodeOptions, {name: context.params[name] for name in DecodeOptions.model_fields})
+    options = checked(DecodeOptions, given)
     if not inputs and sys.stdin.isatty():
         raise UserError("Name a file to summarize, or pipe text in. To type it, name - and end with Ctrl-D.")
     columns = Columns(document_column, summary_column, "--{}-column NAME")

@@ -35,19 +35,19 @@ def summarize_inputs(
         has_draft = Counter(bool(one.draft and one.draft.strip()) for one in inputs)
         if not (total := has_draft.total()):
             raise UserError(f"{inputs.name} holds no documents.")
-        pretrained = ModelFolder.open(model).with_truncation(truncation)
+        pretrained = ModelFolder.open(model).with_tokenizer(truncation=truncation)
         search = Search.of(pretrained, options)
-        if options.revisions and not pretrained.extras.revises:
+        if options.revisions and not pretrained.spec.revises:
             console.warn(f"{model} was not trained to revise, so its revisions may be no better than its drafts.")
         if has_draft[True]:
-            if not (pretrained.extras.revisions if options.revisions is None else options.revisions):
+            if not search.revisions:
                 raise UserError(f"{inputs.name} has drafts, which 0 revisions would not change. Set --revisions.")
             console.say(f"Revising the drafts of {has_draft[True]:,} of {total:,} documents")
         console.say(f"Decoding with {search}")
         share, again = tee(islice(inputs, world.rank, None, world.size))
         documents, drafts = (one.document for one in share), (one.draft for one in again)
         summarizer = Summarizer.load(pretrained, dtype, world.device)
-        summaries = world.merge(summarizer.stream(documents, search, options.revisions, drafts), total)
+        summaries = world.merge(summarizer.stream(documents, search, drafts), total)
         if world.is_main:
             _write(inputs, _counted(summaries, search), total, output)
         else:

@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from segre_dist import console
 from segre_dist.data.corpus import Corpus
-from segre_dist.errors import UserError
+from segre_dist.errors import Missing, UserError
 from segre_dist.readers import plain
 from segre_dist.readers.columns import Columns, document_key
 from segre_dist.readers.lines import File
-from segre_dist.readers.sources import Source, fingerprint, open_source
+from segre_dist.readers.sources import Source, open_source
+from segre_dist.store.records import digest_of_files
 
 
 def open_candidates(location: str) -> Source:
@@ -17,12 +19,12 @@ def open_candidates(location: str) -> Source:
         try:
             return open_source(location, "train", Columns())
         except UserError as error:
-            raise UserError(f"candidates.file: {error}") from None
+            raise type(error)(f"candidates.file: {error}") from None
     sources = plain.partner(file, ".source")
     paths = [file.path, sources.path]
     if missing := [path for path in paths if not path.is_file()]:
-        raise UserError(f"candidates.file: there is no file {missing[0]}.")
-    return Source(file.name, lambda: fingerprint(paths), lambda: plain.read_candidate_lines(sources, file), paths)
+        raise Missing(f"candidates.file: there is no file {missing[0]}.")
+    return Source(file.name, lambda: digest_of_files(paths), lambda: plain.read_candidate_lines(sources, file), paths)
 
 
 def candidates_for(corpus: Corpus, source: Source) -> Iterator[list[str]]:
@@ -38,3 +40,17 @@ def candidates_for(corpus: Corpus, source: Source) -> Iterator[list[str]]:
         if not (texts := [text for text in row.texts(("candidates",)) if text.strip()]):
             raise UserError(f"{row.where}: all of its candidates are blank.")
         yield texts
+
+
+def check_candidates(corpus: Corpus, source: Source, count: int) -> None:
+    sizes = [len(texts) for texts in candidates_for(corpus, source)]
+    if max(sizes) < count:
+        raise UserError(
+            f"{source.name} has at most {max(sizes)} candidates for a document, and candidates.count is {count}. "
+            "Lower that."
+        )
+    if short := [index for index, size in enumerate(sizes) if size < count]:
+        console.warn(
+            f"{len(short):,} documents have fewer than candidates.count={count} in {source.name}, such as "
+            f"{corpus.where(short[0])}."
+        )

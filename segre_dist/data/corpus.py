@@ -27,15 +27,20 @@ SCHEMA = pa.schema(
 
 
 class Corpus:
-    def __init__(self, table: pa.Table, digest: str, rows: NDArray[np.int64] | None = None) -> None:
-        self._table, self.digest = table, digest
+    def __init__(self, table: pa.Table, digest: str, text_digest: str, rows: NDArray[np.int64] | None = None) -> None:
+        self._table, self.digest, self._text_digest = table, digest, text_digest
         self._rows = np.arange(table.num_rows) if rows is None else rows
 
     def __len__(self) -> int:
         return len(self._rows)
 
     def only(self, indices: NDArray[np.int64]) -> Self:
-        return type(self)(self._table, digest(self.digest, indices.tolist()), self._rows[indices])
+        digests = (digest(whole, indices.tolist()) for whole in (self.digest, self._text_digest))
+        return type(self)(self._table, next(digests), next(digests), self._rows[indices])
+
+    def identity(self, split: str) -> dict[str, str]:
+        """For a stamp."""
+        return {f"the {split} data's hash": self.digest, f"the {split} data's uncut text": self._text_digest}
 
     def id(self, index: int) -> str:
         return self._cell("id", index).as_py()

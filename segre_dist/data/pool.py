@@ -1,7 +1,7 @@
 """Candidate summaries on disk: a manifest that says how they were made, and shards of consecutive documents."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,11 +12,10 @@ from numpy.typing import NDArray
 
 from segre_dist.data.tokenizer import Text, Tokens
 from segre_dist.errors import UserError
-from segre_dist.store.records import differences, read_record, write_record
-from segre_dist.store.tables import TOKENS, open_table, write_table
+from segre_dist.store.run_folder import RunFolder
+from segre_dist.store.stamp import Stamp
+from segre_dist.store.tables import TOKENS, is_whole, open_table, write_table
 
-VERSION = 1
-_MANIFEST = "manifest.json"
 _MIN_SHARD_SIZE = 16
 _MAX_SHARDS = 1024
 _SCHEMA = pa.schema(
@@ -42,24 +41,21 @@ class Candidate:
 
 
 class Pool:
-    def __init__(self, folder: Path, documents: int, stamp: Mapping[str, Any], model: str) -> None:
-        """Opens the pool in `folder`, or starts one. Candidates made under another `stamp` are refused."""
-        self.folder, self._documents, self._stamp = folder, documents, stamp
+    def __init__(self, run: RunFolder, documents: int, stamp: Stamp, **facts: str) -> None:
+        """Opens the run's pool, or starts one. Candidates made under another `stamp` are refused."""
+        self.folder, self._manifest, self._documents, self._stamp = run.candidates, run.manifest, documents, stamp
         self._tables: dict[Path, pa.Table] = {}
-        manifest = folder / _MANIFEST
-        if not any(folder.glob("shard-*.arrow")):
-            size = max(_MIN_SHARD_SIZE, math.ceil(documents / _MAX_SHARDS))
-            write_record(
-                manifest, VERSION, {"model": model, "documents": documents, "shard_size": size, "stamp": stamp}
-            )
-        self._shard_size: int = self._checked_manifest()["shard_size"]
+        self._shard_size = max(_MIN_SHARD_SIZE, math.ceil(documents / _MAX_SHARDS))
+        if not any(self.folder.glob("shard-*.arrow")):
+            run.manifest.write({**facts, "documents": documents, "shard_size": self._shard_size, "stamp": stamp.values})
+        self._shard_size = self._checked_manifest()["shard_size"]
 
     def _checked_manifest(self) -> dict[str, Any]:
-        manifest = self.folder / _MANIFEST
-        stored = read_record(manifest, VERSION) if manifest.exists() else {}
-        if stale := differences(stored["stamp"], self._stamp) if stored else f"{_MANIFEST} is missing":
+        stored = self._manifest.read()
+        if stale := self._stamp.differences(stored["stamp"]) if stored else [f"{self._manifest.path.name} is missing"]:
             raise UserError(
-                f"The candidates in {self.folder} are stale: {stale}. Delete that folder, or choose another output_dir."
+                f"The candidates in {self.folder} are stale: {'; '.join(stale)}. Delete that folder, or choose "
+                "another output_dir."
             )
         return stored
 
@@ -67,8 +63,9 @@ class Pool:
     def shards(self) -> range:
         return range(math.ceil(self._documents / self._shard_size))
 
-    def missing_shards(self) -> list[int]:
-        return [shard for shard in self.shards if not self._path(shard).exists()]
+    def missing(self, shards: Sequence[int], note: str | None = None) -> list[int]:
+        """Those that are absent or damaged. A note has numbers about each document, such as its candidates' ROUGE."""
+        return [shard for shard in shards if not is_whole(self._path(shard, note))]
 
     def documents_of(self, shard: int) -> range:
         return range(self._documents)[shard * self._shard_size : (shard + 1) * self._shard_size]
@@ -85,10 +82,6 @@ class Pool:
         table = self._table(self._path(shard))
         pairs = zip(table["tokens"][row].values, table["cut"][row].as_py(), strict=True)
         return [Text(tokens.values.to_numpy(), cut) for tokens, cut in pairs]
-
-    def has_note(self, key: str, shard: int) -> bool:
-        """A note is a list of numbers about each document, such as its candidates' ROUGE."""
-        return self._path(shard, key).exists()
 
     def write_note(self, key: str, shard: int, values: Sequence[NDArray[np.float32]]) -> None:
         write_table(self._path(shard, key), _NOTE_SCHEMA, [{"values": values}])
@@ -111,8 +104,8 @@ def pool_bytes(candidates: int, max_length: int) -> int:
     return candidates * max_length * 9
 
 
-def is_complete(folder: Path) -> bool:
-    if not (folder / _MANIFEST).exists():
-        return False
-    stored = read_record(folder / _MANIFEST, VERSION)
-    return len(list(folder.glob("shard-*.arrow"))) * stored["shard_size"] >= stored["documents"]
+def is_complete(run: RunFolder) -> bool:
+    stored = run.manifest.read()
+    return (
+        bool(stored) and len(list(run.candidates.glob("shard-*.arrow"))) * stored["shard_size"] >= stored["documents"]
+    )

@@ -20,7 +20,7 @@ def open_split(data: DataConfig, split: Split) -> Source:
     try:
         source = open_source(getattr(data, own), own, columns_of(data), data.config)
     except UserError as error:
-        raise UserError(f"data.{own}: {error}") from None
+        raise type(error)(f"data.{own}: {error}") from None
     holdout = data.holdout
     if own != "train" or not (holdout.validation or holdout.test):
         return source

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
@@ -19,10 +19,10 @@ from segre_dist.data.tokenizer import Tokenizer
 from segre_dist.errors import UserError
 from segre_dist.readers.columns import document_key
 from segre_dist.readers.sources import Source
-from segre_dist.store.records import digest, read_record, write_record
-from segre_dist.store.tables import open_table, write_table
+from segre_dist.store.records import Record, digest
+from segre_dist.store.tables import is_whole, open_table, write_table
 
-VERSION = 2
+VERSION = 3
 _CHUNK_ROWS, _CHUNK_CHARACTERS = 512, 4_000_000
 
 
@@ -38,6 +38,7 @@ class _Facts:
     """What reading a split found."""
 
     digest: str = ""  # of the ids, source tokens and references, wherever the file lies and however it was saved
+    text_digest: str = ""  # of the documents before they are cut
     blank: int = 0
     first_blank: list[str] = field(default_factory=list)
     repeated_ids: int = 0
@@ -49,19 +50,20 @@ def cache_folder() -> Path:
     return Path(os.environ.get("SEGRE_CACHE") or home / "segre")
 
 
-def load_corpus(data: DataConfig, split: Split, tokenizer: Tokenizer, source_limit: int, summary_limit: int) -> Corpus:
-    source, rows = open_split(data, split), getattr(data.limit, split)
-    reading = (source.name, source.fingerprint(), split, rows, data.skip_blank, data.columns.model_dump())
-    key = digest(VERSION, *reading, tokenizer.fingerprint, source_limit, summary_limit)
-    table_path, facts_path = (cache_folder() / "tokens" / f"{key}.{suffix}" for suffix in ("arrow", "json"))
-    if not (facts_path.exists() and table_path.exists()):
+def load_corpus(data: DataConfig, split: Split, tokenizer: Tokenizer, summary_limit: int) -> Corpus:
+    source, rows, source_limit = open_split(data, split), getattr(data.limit, split), tokenizer.max_source_length
+    reading = data.model_dump(exclude={*get_args(Split), "limit", "overlap"})
+    key = digest(VERSION, source.name, source.fingerprint(), split, rows, reading, tokenizer.fingerprint, summary_limit)
+    table_path = cache_folder() / "tokens" / f"{key}.arrow"
+    stored = Record(table_path.with_suffix(".json"), VERSION)
+    if not (stored.path.exists() and is_whole(table_path)):
         console.say(f"Tokenising {source.name}")
         facts = _Facts()
         chunks = _chunks(islice(_examples(source, split, data, facts), rows))
         write_table(table_path, SCHEMA, _tokenised(chunks, tokenizer, source_limit, summary_limit, facts))
-        write_record(facts_path, VERSION, asdict(facts))
-    facts = _Facts(**read_record(facts_path, VERSION))
-    if not len(corpus := Corpus(open_table(table_path), facts.digest)):
+        stored.write(asdict(facts))
+    facts = _Facts(**stored.read())
+    if not len(corpus := Corpus(open_table(table_path, is_checked=True), facts.digest, facts.text_digest)):
         raise UserError(f"data.{split}: {source.name} has no usable rows.")
     _describe(corpus, split, facts, source_limit, summary_limit)
     return corpus
@@ -119,7 +121,7 @@ def _chunks(examples: Iterable[_Example]) -> Iterator[list[_Example]]:
 def _tokenised(
     chunks: Iterable[list[_Example]], tokenizer: Tokenizer, source_limit: int, summary_limit: int, facts: _Facts
 ) -> Iterator[dict[str, Any]]:
-    content = hashlib.sha256()
+    content, text = hashlib.sha256(), hashlib.sha256()
     for chunk in chunks:
         if stopping.wanted.is_set():
             raise stopping.Stopped
@@ -128,7 +130,8 @@ def _tokenised(
         references = tokenizer.encode_summaries(columns["summary"], summary_limit, columns["document"], source_limit)
         for one, source in zip(chunk, sources, strict=True):
             content.update(json.dumps([one.id, one.summary, len(source.tokens)]).encode() + source.tokens.tobytes())
+            text.update(json.dumps(one.document).encode())
         for column, texts in (("source", sources), ("reference", references)):
             columns |= {column: [text.tokens for text in texts], f"{column}_lost": [text.lost for text in texts]}
         yield columns | {"key": [document_key(one.document) for one in chunk]}
-    facts.digest = content.hexdigest()[:24]
+    facts.digest, facts.text_digest = content.hexdigest()[:24], text.hexdigest()[:24]

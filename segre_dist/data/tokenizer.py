@@ -1,18 +1,21 @@
 """Text to token ids and back."""
 
 import copy
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from segre_dist.config import Truncation
+from segre_dist.errors import UserError
 from segre_dist.store.records import digest
 
 Tokens = NDArray[np.int32]
+_SAMPLE = "A b  c , isn 't it ?\nCaf\u00e9 \ufb01ne 12."
 
 
 @dataclass(frozen=True)
@@ -39,30 +42,57 @@ class SpecialTokens:
         return tokens[(tokens != self.bos) & (tokens != self.eos)]
 
 
+@dataclass(frozen=True)
 class Tokenizer:
-    def __init__(
-        self, stock: Any, special: SpecialTokens, lowercase: bool, truncation: Truncation, copied_unknown: int | None
-    ) -> None:
-        """With `copied_unknown`, a document's k-th distinct word of that id gets the k-th id after the vocabulary."""
-        self.stock, self.special, self.lowercase, self._unknown = stock, special, lowercase, copied_unknown
-        self._truncation = truncation
-        self._backend = copy.deepcopy(stock.backend_tokenizer)
-        self._backend.no_truncation()
-        self._backend.no_padding()
+    stock: Any
+    special: SpecialTokens
+    max_source_length: int
+    lowercase: bool = False
+    truncation: Truncation = "head"
+    copied_unknown: int | None = (
+        None  # a document's k-th distinct word of this id gets the k-th id after the vocabulary
+    )
+
+    def __post_init__(self) -> None:
+        if self.truncation not in get_args(Truncation):
+            raise UserError(f"The truncation {self.truncation} is unknown. Choose head or head_tail.")
+        if self.truncation == "head_tail" and self.copied_unknown is not None:
+            raise UserError("A pointer over a vocabulary of words takes only the truncation head.")
+
+    @cached_property
+    def _backend(self) -> Any:
+        backend = copy.deepcopy(self.stock.backend_tokenizer)
+        backend.no_truncation()
+        backend.no_padding()
         # "</s>" or "<mask>" in a document is text. As a token, <mask> is not even in bart-large-cnn's table.
-        self._backend.encode_special_tokens = True
-        self._first = [] if special.bos is None else [special.bos]
-        self._size = self._backend.get_vocab_size()
+        backend.encode_special_tokens = True
+        return backend
+
+    @cached_property
+    def _size(self) -> int:
+        return self._backend.get_vocab_size()
+
+    @property
+    def _first(self) -> list[int]:
+        return [] if self.special.bos is None else [self.special.bos]
 
     @cached_property
     def fingerprint(self) -> str:
-        settings = (self.special.bos, self.special.eos, self.lowercase, self._truncation, self._unknown)
-        return digest(self._backend.to_str(), *settings)
+        """For a cache. Another version of `tokenizers` may change it."""
+        settings = (self.special.bos, self.special.eos, self.lowercase, self.truncation, self.copied_unknown)
+        return digest(self._backend.to_str(), *settings, self.max_source_length)
+
+    def digest(self) -> str:
+        """For a stamp: of its tables, and of what it does to a sample, whichever version of the library runs it."""
+        [sample] = self.encode([_SAMPLE], 999)
+        tables = (self._backend.get_vocab(), json.loads(self._backend.to_str())["model"].get("merges"))
+        behaviour = (sample.tokens.tolist(), self.decode(sample.tokens, _SAMPLE), sorted(self.stock.all_special_ids))
+        return digest(*tables, *behaviour, self.max_source_length, self.truncation)
 
     def encode(self, texts: Sequence[str], limit: int) -> list[Text]:
         """For documents. One longer than `limit` is cut and keeps its end token."""
-        if self._unknown is None:
-            return [self._text(ids, limit, self._truncation) for ids in self._ids(texts)]
+        if self.copied_unknown is None:
+            return [self._text(ids, limit, self.truncation) for ids in self._ids(texts)]
         return [self._with_copies(text, self._unknown_words(text), limit) for text in texts]
 
     def encode_summaries(
@@ -73,18 +103,18 @@ class Tokenizer:
         A model that copies unknown words needs the `documents`, and the limit that cuts them.
         """
         texts = [" ".join(text.split()) for text in texts]
-        if self._unknown is None:
+        if self.copied_unknown is None:
             return [self._text(ids, limit) for ids in self._ids(texts)]
         pairs = zip(texts, documents, strict=True)
         return [self._with_copies(text, self._unknown_words(one, source_limit), limit) for text, one in pairs]
 
     def decode(self, tokens: Tokens, document: str = "") -> str:
-        if self._unknown is None:
+        if self.copied_unknown is None:
             return self.stock.decode(tokens.tolist(), skip_special_tokens=True)
         copies = dict(enumerate(self._unknown_words(document), self._size))
         ids = (id for id in tokens.tolist() if id not in self.stock.all_special_ids)
         return " ".join(
-            copies.get(id) or self._backend.id_to_token(self._unknown if id >= self._size else id) for id in ids
+            copies.get(id) or self._backend.id_to_token(self.copied_unknown if id >= self._size else id) for id in ids
         )
 
     def whole_words(self, words: Sequence[str]) -> list[int]:
@@ -117,7 +147,7 @@ class Tokenizer:
     def _unknown_words(self, document: str, limit: int | None = None) -> list[str]:
         """In the order in which they first stand, so a cut takes some from the end and renumbers none."""
         words = self._words(document)[: limit and self._room(limit)]
-        return list(dict.fromkeys(word for id, word in words if id == self._unknown))
+        return list(dict.fromkeys(word for id, word in words if id == self.copied_unknown))
 
     def _with_copies(self, text: str, unknown_words: Sequence[str], limit: int) -> Text:
         copies = {word: id for id, word in enumerate(unknown_words, self._size)}

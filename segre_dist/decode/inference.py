@@ -7,7 +7,6 @@ from torch import Tensor
 
 from segre_dist.decode.cache import CopyingCrossCache
 from segre_dist.decode.prepack import prepack
-from segre_dist.model.architecture import output_size
 from segre_dist.model.folder import ModelFolder
 from segre_dist.model.layers import Attend
 from segre_dist.model.pointer import mix_all
@@ -21,7 +20,7 @@ class InferenceModel:
     def __init__(self, pretrained: ModelFolder, read: ReadWeight, device: torch.device, dtype: torch.dtype) -> None:
         """With int8, all but the linear layers is fp32."""
         self.pretrained, self.device = pretrained, device
-        model, int8 = skeleton(Seq2Seq, pretrained.config, pretrained.extras.revises), dtype == torch.int8
+        model, int8 = skeleton(Seq2Seq, pretrained.spec), dtype == torch.int8
         self.model = prepack(model, lambda name: read(name).to(device, torch.float32 if int8 else dtype), int8)
         table = (model.shared.data, model.final_logits_bias[0])
         self.output_layer = quantized(*table) if int8 else packed(*table)
@@ -34,7 +33,7 @@ class InferenceModel:
         logp_NV = self.output_layer(hidden_ND).log_softmax(1, dtype=torch.float32)
         if self.model.pointer is None or not isinstance(across, CopyingCrossCache):
             return logp_NV
-        return mix_all(self.model.pointer(hidden_ND), logp_NV, across.copied(output_size(self.model.config)))
+        return mix_all(self.model.pointer(hidden_ND), logp_NV, across.copied(self.model.spec.output_size))
 
     @classmethod
     def load(cls, pretrained: ModelFolder, precision: str, device: torch.device) -> Self:

@@ -39,23 +39,20 @@ def draft_and_revise(
     inference: InferenceModel,
     sources: Iterable[Tokens],
     search: Search,
-    revisions: int,
     drafts: Iterable[Text | None] = (),
 ) -> Iterator[list[Hypothesis]]:
     """For each source in order, its draft and revisions. A revision that equals its input is the last: the rest would
     be the same. Where `drafts` has another system's text, that is the draft."""
     for batch in batches(inference, zip(sources, chain(drafts, repeat(None)), strict=False), search):
         encoded, given = zip(*batch, strict=True)
-        yield from EncodedBatch(inference, encoded, search).versions(revisions, given)
+        yield from EncodedBatch(inference, encoded, search).versions(given)
 
 
 def batches[T](inference: InferenceModel, sources: Iterable[T], search: Search) -> Iterator[list[T]]:
     documents, beams = _BATCH_LIMITS[inference.device.type]
     if uses_triton(inference.device):
         beams = min(beams, _CACHED_TOKENS // search.max_length)
-    size = search.batch_size or max(
-        1, min(documents, beams // max(search.beams, inference.pretrained.extras.drafts - 1))
-    )
+    size = search.batch_size or max(1, min(documents, beams // max(search.beams, inference.pretrained.spec.drafts - 1)))
     remaining = iter(sources)
     while batch := list(islice(remaining, size)):
         yield batch
@@ -68,7 +65,7 @@ class EncodedBatch:
     def __init__(self, inference: InferenceModel, sources: Sequence[Tokens], search: Search) -> None:
         self._inference, self._search, self._tokens = inference, search, sources
         # A CPU is fastest while the activations stay in its cache. A GPU wants them all at once.
-        cached = max(1, _CACHED_STATES // (inference.pretrained.config.d_model * max(map(len, sources))))
+        cached = max(1, _CACHED_STATES // (inference.pretrained.spec.backbone.d_model * max(map(len, sources))))
         size = cached if inference.device.type == "cpu" else len(sources)
         parts = [sources[start : start + size] for start in range(0, len(sources), size)]
         packs = [PackedTexts.of(part, inference.device) for part in parts]
@@ -90,8 +87,8 @@ class EncodedBatch:
         stepper: Stepper = kind(inference, memory, len(documents), search)
         return beam_search(stepper, len(documents), search, inference.pretrained.special)
 
-    def versions(self, revisions: int, given: Sequence[Text | None]) -> list[list[Hypothesis]]:
-        changing = list(range(len(self._sources)))
+    def versions(self, given: Sequence[Text | None]) -> list[list[Hypothesis]]:
+        changing, revisions = list(range(len(self._sources))), self._search.revisions
         undrafted = [document for document in changing if given[document] is None]
         written = iter(self.search(undrafted) if undrafted else ())
         versions = [
@@ -99,7 +96,7 @@ class EncodedBatch:
             for document, draft in enumerate(given)
         ]
         pretrained, others = self._inference.pretrained, self._other_drafts() if revisions else []
-        positions = pretrained.config.max_position_embeddings
+        positions = pretrained.positions
         for _ in range(revisions):
             drafts = {document: versions[document][-1].text.tokens for document in changing}
             read = [joined([draft, *others[one]], pretrained.special, positions) for one, draft in drafts.items()]
@@ -114,7 +111,7 @@ class EncodedBatch:
 
     def _other_drafts(self) -> list[list[Tokens]]:
         """For each document, what every revision reads beside the last version. No draft may be in the memory yet."""
-        if not (count := self._inference.pretrained.extras.drafts - 1):
+        if not (count := self._inference.pretrained.spec.drafts - 1):
             return [[] for _ in self._sources]
         found = self.search(range(len(self._sources)), self._search.for_candidates(CandidatesConfig(count=count)))
         return [[one.text.tokens for one in hypotheses] for hypotheses in found]
@@ -143,7 +140,7 @@ class EncodedBatch:
             self._reviser_memory = self._reviser_memory or self._new_memory(model.reviser, self._sources)
             self._reviser_memory.select(documents, packed.lengths)
             states_ND = model.reviser(model.encoder_input(packed), within(packed.lengths), self._reviser_memory)
-        with_source = self._inference.pretrained.extras.revision_memory == "source+draft"
+        with_source = self._inference.pretrained.spec.revision_memory == "source+draft"
         self._memory.set_drafts(documents, states_ND, packed.lengths, with_source)
         if isinstance(self._memory, CopyingCrossCache):
             self._memory.set_draft_tokens(documents, packed.tokens_N.split(packed.lengths), with_source)

@@ -1,12 +1,12 @@
 """The settings of a search, and which tokens they let a beam take next."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
-from segre_dist.config import CandidatesConfig, DecodeOptions, Mbr
+from segre_dist.config import CandidatesConfig, DecodeOptions, Mbr, Stock
 from segre_dist.data.tokenizer import SpecialTokens
 from segre_dist.errors import UserError
 from segre_dist.model.folder import ModelFolder
@@ -30,14 +30,20 @@ _UNSUPPORTED: dict[str, Any] = {
     "exponential_decay_length_penalty": None,
 }
 
+_STOCK_NAMES = {
+    own: x.name for own, field in DecodeOptions.model_fields.items() for x in field.metadata if isinstance(x, Stock)
+}
+_STOCK_NAMES["early_stopping"] = "early_stopping"
+_STORED_AS = {own: own for own in DecodeOptions.model_fields} | _STOCK_NAMES
+
 
 @dataclass(frozen=True)
 class Search:
     """Lengths count the decoder's start token, as in `transformers`."""
 
-    beams: int
-    min_length: int
-    max_length: int
+    beams: int = 1
+    min_length: int = 0
+    max_length: int = DEFAULT_MAX_LENGTH
     length_penalty: float = 1.0
     no_repeat_ngram: int = 0
     early_stopping: bool | Literal["never"] = False
@@ -45,10 +51,13 @@ class Search:
     diversity_penalty: float = 0.0
     mbr: Mbr = "off"
     batch_size: int | None = None
+    revisions: int = 0
 
     @classmethod
     def of(cls, pretrained: ModelFolder, options: DecodeOptions) -> Self:
-        stored = dict(pretrained.generation)
+        """Each option is the user's where given, else the checkpoint's, else the default above."""
+        stored: dict[str, Any] = {"max_length": min(DEFAULT_MAX_LENGTH, pretrained.positions)}
+        stored |= {key: value for key, value in pretrained.generation.items() if value is not None}
         for key, off in _UNSUPPORTED.items():
             if stored.get(key) not in (None, off, []):
                 raise UserError(
@@ -58,29 +67,12 @@ class Search:
         for end in ("min", "max"):
             if stored.get(f"{end}_new_tokens") is not None:
                 stored[f"{end}_length"] = stored[f"{end}_new_tokens"] + 1
-
-        def pick(given: Any, key: str, default: Any) -> Any:
-            return next(value for value in (given, stored.get(key), default) if value is not None)
-
-        positions = pretrained.config.max_position_embeddings
-        search = cls(
-            beams=pick(options.beams, "num_beams", 1),
-            min_length=pick(options.min_length, "min_length", 0),
-            max_length=pick(options.max_length, "max_length", min(DEFAULT_MAX_LENGTH, positions)),
-            length_penalty=pick(options.length_penalty, "length_penalty", 1.0),
-            no_repeat_ngram=pick(options.no_repeat_ngram, "no_repeat_ngram_size", 0),
-            early_stopping=pick(None, "early_stopping", False),
-            mbr=options.mbr or pretrained.extras.mbr,
-            batch_size=options.batch_size,
-        )
+        found = {own: stored[stock] for own, stock in _STORED_AS.items() if stock in stored}
+        search = cls(**found | options.model_dump(include=set(DecodeOptions.model_fields), exclude_none=True))
         pretrained.check_length("max_length", search.max_length)
         if search.mbr in ("beams", "diverse") and search.beams < 3:
             raise UserError(f"mbr={search.mbr} needs at least 3 beams, since 2 texts agree with each other equally.")
         return replace(search, groups=search.beams, diversity_penalty=1.0) if search.mbr == "diverse" else search
-
-    def stamp(self) -> dict[str, Any]:
-        """For stored records. Those of a release without `mbr` equal it while that is off."""
-        return {key: x for key, x in asdict(self).items() if key != "batch_size" and (key, x) != ("mbr", "off")}
 
     def for_candidates(self, config: CandidatesConfig) -> Self:
         """The diverse search with the same lengths and blocking."""
@@ -92,15 +84,13 @@ class Search:
         return tokens == self.max_length - 1
 
     def generation_config(self) -> dict[str, Any]:
-        # `transformers` refuses to save beam settings beside a single beam.
-        beam_settings = {"length_penalty": self.length_penalty, "early_stopping": self.early_stopping}
-        return {
-            "num_beams": self.beams,
-            "min_length": self.min_length,
-            "max_length": self.max_length,
-            "no_repeat_ngram_size": self.no_repeat_ngram,
-            **(beam_settings if self.beams > 1 else {}),
-        }
+        """For `transformers`, which refuses to save beam settings beside a single beam."""
+        unused = ("length_penalty", "early_stopping") if self.beams == 1 else ()
+        return {stock: getattr(self, own) for own, stock in _STOCK_NAMES.items() if own not in unused}
+
+    def own_options(self) -> dict[str, Any]:
+        """The rest of what a model remembers."""
+        return {own: getattr(self, own) for own in _STORED_AS if own not in (*_STOCK_NAMES, "batch_size")}
 
     def __str__(self) -> str:
         groups = f" in {self.groups} groups (diversity penalty {self.diversity_penalty:g})" if self.groups > 1 else ""

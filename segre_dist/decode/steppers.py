@@ -9,7 +9,6 @@ from segre_dist.decode.cache import CrossCache, SelfCache
 from segre_dist.decode.inference import InferenceModel
 from segre_dist.decode.search import Search
 from segre_dist.decode.static_cache import StaticCrossCache, StaticSelfCache
-from segre_dist.model.architecture import output_size
 from segre_kernels.graph import replayable
 
 Memory = CrossCache | StaticCrossCache
@@ -19,7 +18,7 @@ class ShrinkingStepper:
     """Computes no row that it need not, which is what counts on a CPU."""
 
     def __init__(self, inference: InferenceModel, memory: Memory, documents: int, search: Search) -> None:
-        self.device, self.vocabulary = inference.device, output_size(inference.pretrained.config)
+        self.device, self.vocabulary = inference.device, inference.pretrained.spec.output_size
         self._inference, self._memory, self._groups = inference, memory, search.groups
         self._own = SelfCache(documents * search.groups, search.beams // search.groups, inference.device)
 
@@ -37,7 +36,7 @@ class GraphStepper:
     """Keeps every shape and address for a whole search, so that a step is one launch on a GPU."""
 
     def __init__(self, inference: InferenceModel, memory: Memory, documents: int, search: Search) -> None:
-        self.device, self.vocabulary = inference.device, output_size(inference.pretrained.config)
+        self.device, self.vocabulary = inference.device, inference.pretrained.spec.output_size
         rows = documents * search.beams
         self._memory, self._own = memory, StaticSelfCache(rows, search.max_length - 1, self.device)
         self._tokens_N = torch.zeros(rows, dtype=torch.long, device=self.device)

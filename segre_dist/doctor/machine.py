@@ -11,6 +11,7 @@ import torch
 from transformers import BartConfig
 
 from segre_dist import __version__
+from segre_dist.model.backbones import architecture_of
 from segre_dist.model.layers import describe_kernels
 from segre_dist.model.precision import resolve_dtype
 from segre_kernels.backend import why_not_fused, why_not_triton
@@ -64,7 +65,7 @@ def findings(device: torch.device) -> Iterator[Finding]:
         yield Finding("device", device_name(device), "note", advice)
 
     dtype = resolve_dtype("auto", device)
-    kernels = Finding("kernels", f"{dtype}; {describe_kernels(BartConfig(), device, dtype)}")
+    kernels = Finding("kernels", f"{dtype}; {describe_kernels(architecture_of(BartConfig()), device, dtype)}")
     if why_not_triton(device) and not why_not_fused(device):
         kernels = kernels._replace(status="note", advice="Install triton and gcc for faster search and training.")
     yield kernels

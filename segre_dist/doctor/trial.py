@@ -15,6 +15,7 @@ from tokenizers.pre_tokenizers import ByteLevel
 from transformers import BartConfig, BartForConditionalGeneration, BartTokenizer, GenerationConfig
 
 from segre_dist.readers.jsonl import write_rows
+from segre_dist.store.run_folder import RunFolder
 from segre_dist.summarizer import Summarizer
 
 _PATIENCE = 300  # seconds for one run
@@ -73,7 +74,7 @@ def train(
             process.terminate()  # on which a launcher ends its ranks
     if process.returncode:
         raise RuntimeError(f"Training failed:\n{log.read_text()[-4000:]}")
-    return [json.loads(line) for line in (folder / "run" / "metrics.jsonl").read_text().splitlines()]
+    return [json.loads(line) for line in RunFolder(folder / "run").metrics.read_text().splitlines()]
 
 
 @torch.no_grad()

@@ -18,9 +18,9 @@ _PAIRS_AT_ONCE = 64
 class BartScore:
     def __init__(self, model: str = BARTSCORE_MODEL, device: str | torch.device | None = None) -> None:
         self.device = default_device() if device is None else torch.device(device)
-        self._pretrained = pretrained = ModelFolder.open(model).with_extras(revises=False)
-        self._model = build(Seq2Seq, pretrained.config, False, pretrained.load_weights().pop, self.device).eval()
-        self._limit = pretrained.config.max_position_embeddings
+        self._pretrained = pretrained = ModelFolder.open(model).with_spec(revises=False)
+        self._model = build(Seq2Seq, pretrained.spec, pretrained.load_weights().pop, self.device).eval()
+        self._limit = pretrained.positions
         self.signature = f"bartscore|model:{model}|direction:mean-of-both|higher:better"
 
     def is_cut(self, text: str) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -43,6 +43,12 @@ class Scores:
     def after(self, revisions: int) -> Columns:
         """The scores after so many revisions, also where revising stopped earlier."""
         return self.rows[version_name(min(revisions, self.depth - 1))] if self.depth else self.final
+
+    def only(self, metric: str) -> Self:
+        """With length."""
+        keys, names = [*METRICS[metric].measures, "words"], (metric, "length")
+        rows = {label: {key: row[key] for key in keys} for label, row in self.rows.items()}
+        return replace(self, rows=rows, signatures={name: self.signatures[name] for name in names})
 
     def estimates(self, seed: int = 0) -> dict[str, dict[str, Estimate]]:
         """By row and measure."""

@@ -1,7 +1,6 @@
 """The choices that change a score."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from segre_dist.metrics.words import WordSplitter
 
@@ -19,8 +18,3 @@ class Settings:
     rescale: bool = False
     bartscore_model: str = BARTSCORE_MODEL
     model: str = "facebook/bart-large-cnn"  # any model with the vocabulary of the predictions' tokens
-
-
-def run_model(folder: Path) -> str | None:
-    """The model of the run in `folder`, if its vocabulary is there."""
-    return str(folder / "model") if (folder / "model" / "tokenizer.json").is_file() else None

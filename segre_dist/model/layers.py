@@ -12,19 +12,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
-from transformers import BartConfig
 from transformers.activations import ACT2FN
 
-from segre_dist.model.architecture import is_pegasus
+from segre_dist.model.spec import Architecture
 from segre_kernels.attention import Segments, implementation, packed_attention
 from segre_kernels.backend import INTERPRETED, why_not_triton
 from segre_kernels.linear import compute_dtype, linear
 from segre_kernels.norm import add_norm
 
-_POSITION_OFFSET = 2  # BART leaves the first two rows of its position tables unused
 
-
-def describe_kernels(config: BartConfig, device: torch.device, dtype: torch.dtype) -> str:
+def describe_kernels(config: Architecture, device: torch.device, dtype: torch.dtype) -> str:
     """For the log: what a model of this shape runs on, and why if that is not the fastest."""
     heads = (config.encoder_attention_heads, config.decoder_attention_heads)
     attention = sorted({implementation(device, dtype, config.d_model // count).name for count in heads})
@@ -67,7 +64,7 @@ class Norm(nn.LayerNorm):
 
 
 class Attention(nn.Module):
-    def __init__(self, config: BartConfig, heads: int, layer: int) -> None:
+    def __init__(self, config: Architecture, heads: int, layer: int) -> None:
         super().__init__()
         self.heads, self.layer, self.dropout = heads, layer, config.attention_dropout
         self.q_proj, self.k_proj, self.v_proj, self.out_proj = (
@@ -93,10 +90,10 @@ class Attention(nn.Module):
 class Layer(nn.Module):
     """Self-attention, cross-attention if `cross`, and feed-forward, each with its norm after it or before it."""
 
-    def __init__(self, config: BartConfig, heads: int, hidden: int, cross: bool, index: int) -> None:
+    def __init__(self, config: Architecture, heads: int, hidden: int, cross: bool, index: int) -> None:
         super().__init__()
         self.dropout, self.activation_dropout = config.dropout, config.activation_dropout
-        self.norm_first = is_pegasus(config)
+        self.norm_first = config.norm_first
         self.self_attn = Attention(config, heads, index)
         self.self_attn_layer_norm = Norm(config.d_model)
         if cross:
@@ -124,10 +121,10 @@ class Layer(nn.Module):
 
 
 class Stack(nn.Module):
-    def __init__(self, config: BartConfig, depth: int, heads: int, hidden: int, cross: bool) -> None:
+    def __init__(self, config: Architecture, depth: int, heads: int, hidden: int, cross: bool) -> None:
         super().__init__()
         self.layers = nn.ModuleList(Layer(config, heads, hidden, cross, index) for index in range(depth))
-        self.layer_norm = Norm(config.d_model) if is_pegasus(config) else nn.Identity()
+        self.layer_norm = Norm(config.d_model) if config.norm_first else nn.Identity()
         self.activation_checkpointing = False
 
     def cross_attentions(self) -> list[Attention]:
@@ -147,12 +144,12 @@ class Stack(nn.Module):
 class InputStack(Stack):
     """A stack with position embeddings of its own."""
 
-    def __init__(self, config: BartConfig, depth: int, heads: int, hidden: int, cross: bool) -> None:
+    def __init__(self, config: Architecture, depth: int, heads: int, hidden: int, cross: bool) -> None:
         super().__init__(config, depth, heads, hidden, cross)
-        self.dropout, self._offset = config.dropout, 0 if is_pegasus(config) else _POSITION_OFFSET
+        self.dropout, self._offset = config.dropout, config.position_offset
         self.embed_positions = nn.Embedding(config.max_position_embeddings + self._offset, config.d_model)
-        self.embed_positions.requires_grad_(not is_pegasus(config))
-        self.layernorm_embedding = nn.Identity() if is_pegasus(config) else Norm(config.d_model)
+        self.embed_positions.requires_grad_(config.learned_positions)
+        self.layernorm_embedding = Norm(config.d_model) if config.embedding_norm else nn.Identity()
 
     def position(self, embedded_ND: Tensor, positions_N: Tensor) -> Tensor:
         x_ND = self.layernorm_embedding(embedded_ND + self.embed_positions(positions_N + self._offset))

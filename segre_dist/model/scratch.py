@@ -18,7 +18,7 @@ _PAD, _EOS, _UNKNOWN = "<pad>", "</s>", "<unk>"
 _WORD = r"\w+(?:['\u2019-]\w+)*|[^\w\s]"
 
 
-def scratch_shape(settings: ScratchConfig) -> transformers.BartConfig:
+def scratch_shape(settings: ScratchConfig) -> transformers.PegasusConfig:
     sides = {"layers": settings.layers, "attention_heads": settings.heads, "ffn_dim": 4 * settings.width}
     return transformers.PegasusConfig(
         vocab_size=settings.vocabulary,

@@ -6,13 +6,12 @@ from typing import NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from transformers import BartConfig
 
 from segre_dist.config import Freeze
 from segre_dist.model import pointer
-from segre_dist.model.architecture import copied_unknown, has_pointer, output_size
 from segre_dist.model.batch import PackedTexts, ScoreBatch
 from segre_dist.model.layers import InputStack, Layer, PackedAttend, Stack, within
+from segre_dist.model.spec import ModelSpec
 from segre_kernels.attention import Segments
 from segre_kernels.logprobs import token_logprobs
 
@@ -28,18 +27,18 @@ class TokenScores(NamedTuple):
 class Encoders(nn.Module):
     """The embeddings, E1 and E2: all that the semantic reward needs. Parameter names are those of `Seq2Seq`."""
 
-    def __init__(self, config: BartConfig, revises: bool) -> None:
+    def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
-        self.config = config
+        self.spec, self.config = spec, (config := spec.backbone)
         # The root owns the table because the output layer reads it too, and a sharded engine lends a parameter only
         # for the forward pass of its owner.
         self.shared = nn.Parameter(torch.empty(config.vocab_size, config.d_model))
         shape = (config, config.encoder_layers, config.encoder_attention_heads, config.encoder_ffn_dim)
         self.encoder = InputStack(*shape, cross=False)
-        self.reviser = Stack(*shape, cross=True) if revises else None
+        self.reviser = Stack(*shape, cross=True) if spec.revises else None
 
     def embed(self, tokens_N: Tensor) -> Tensor:
-        if (unknown := copied_unknown(self.config)) is not None:
+        if (unknown := self.spec.copied_unknown) is not None:
             tokens_N = tokens_N.masked_fill(tokens_N >= len(self.shared), unknown)
         embedded_ND = F.embedding(tokens_N, self.shared, self.config.pad_token_id)
         return embedded_ND * self.config.d_model**0.5 if self.config.scale_embedding else embedded_ND
@@ -73,12 +72,13 @@ class Seq2Seq(Encoders):
 
     final_logits_bias: Tensor
 
-    def __init__(self, config: BartConfig, revises: bool) -> None:
-        super().__init__(config, revises)
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__(spec)
+        config = spec.backbone
         self.decoder = InputStack(
             config, config.decoder_layers, config.decoder_attention_heads, config.decoder_ffn_dim, cross=True
         )
-        self.pointer = nn.Linear(config.d_model, 1) if has_pointer(config) else None  # the logit of p_gen
+        self.pointer = nn.Linear(config.d_model, 1) if spec.pointer else None  # the logit of p_gen
         self.register_buffer("final_logits_bias", torch.zeros(1, config.vocab_size))
         # A key bias cancels in the softmax, and Adam would turn its gradient's rounding noise into full-size steps.
         for name, parameter in self.named_parameters():
@@ -121,7 +121,7 @@ class Seq2Seq(Encoders):
             gate_N1 = self.pointer(hidden_ND)
             logp_N = pointer.mix(gate_N1[:, 0], logp_N.masked_fill(~known_N, -torch.inf), attention.on_targets())
             if logp_RV is not None and rows_R is not None:
-                logp_RV = pointer.mix_all(gate_N1[rows_R], logp_RV, attention.on_ids(rows_R, output_size(self.config)))
+                logp_RV = pointer.mix_all(gate_N1[rows_R], logp_RV, attention.on_ids(rows_R, self.spec.output_size))
         return TokenScores(logp_N, mean_logp_N, coverage_N, logp_RV, frozen_source_MD)
 
     def decode(self, batch: ScoreBatch, memory_MD: Tensor | None = None) -> tuple[Tensor, pointer.Tap]:

@@ -1,32 +1,30 @@
 """Builds models from named tensors, and gives the second encoder its starting values."""
 
-import hashlib
 from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor, nn
-from transformers import BartConfig
 
-from segre_dist.model.architecture import is_pegasus
 from segre_dist.model.seq2seq import Encoders
+from segre_dist.model.spec import Architecture, ModelSpec
 
 # Returns a whole fp32 tensor by its name. It may be a collective, so all ranks must ask in the same order.
 ReadWeight = Callable[[str], Tensor]
 
 
-def skeleton[M: Encoders](kind: type[M], config: BartConfig, revises: bool) -> M:
+def skeleton[M: Encoders](kind: type[M], spec: ModelSpec) -> M:
     """A model with names and shapes but no values."""
     with torch.device("meta"):
-        return kind(config, revises)
+        return kind(spec)
 
 
-def count_parameters[M: Encoders](kind: type[M], config: BartConfig, revises: bool) -> int:
-    return sum(parameter.numel() for parameter in skeleton(kind, config, revises).parameters())
+def count_parameters[M: Encoders](kind: type[M], spec: ModelSpec) -> int:
+    return sum(parameter.numel() for parameter in skeleton(kind, spec).parameters())
 
 
-def build[M: Encoders](kind: type[M], config: BartConfig, revises: bool, read: ReadWeight, device: torch.device) -> M:
+def build[M: Encoders](kind: type[M], spec: ModelSpec, read: ReadWeight, device: torch.device) -> M:
     """An fp32 model with its own copy of each tensor."""
-    model = skeleton(kind, config, revises)
+    model = skeleton(kind, spec)
     model.load_state_dict({name: read(name).to(device, copy=True) for name in model.state_dict()}, assign=True)
     return model
 
@@ -37,15 +35,15 @@ def follow(average: nn.Module, read: ReadWeight, momentum: float) -> None:
         tensor.lerp_(read(name), 1 - momentum)
 
 
-def initial_reviser(bart: Mapping[str, Tensor], config: BartConfig) -> dict[str, Tensor]:
+def initial_reviser(bart: Mapping[str, Tensor], config: Architecture) -> dict[str, Tensor]:
     """Weights with which E2 computes what E1 does.
 
     Cross-attention starts silent, with a zero output projection, and brings one new, plain norm. Where norms come last,
     that is the one before it and E1's follows it, so the two together equal E1's one. The decoder's whole
     cross-attention would wreck the draft's states.
     """
-    new_norm, weights = "encoder_attn_layer_norm" if is_pegasus(config) else "self_attn_layer_norm", {}
-    for name, shape in skeleton(Encoders, config, revises=True).state_dict().items():
+    new_norm, weights = "encoder_attn_layer_norm" if config.norm_first else "self_attn_layer_norm", {}
+    for name, shape in skeleton(Encoders, ModelSpec(config, revises=True)).state_dict().items():
         if name.startswith("reviser.layer_norm."):
             weights[name] = bart[name.replace("reviser", "encoder")]
         if not name.startswith("reviser.layers."):
@@ -62,15 +60,7 @@ def initial_reviser(bart: Mapping[str, Tensor], config: BartConfig) -> dict[str,
     return weights
 
 
-def initial_pointer(config: BartConfig) -> dict[str, Tensor]:
+def initial_pointer(config: Architecture) -> dict[str, Tensor]:
     """A pretrained model starts by copying 2% of the time, and so stays what it was. A random one copies half."""
-    logit = 0.0 if getattr(config, "from_scratch", False) else 4.0
+    logit = 0.0 if config.from_scratch else 4.0
     return {"pointer.weight": torch.zeros(1, config.d_model), "pointer.bias": torch.full((1,), logit)}
-
-
-def fingerprint(weights: Mapping[str, Tensor]) -> str:
-    content = hashlib.sha256()
-    for name in sorted(weights):
-        content.update(name.encode())
-        content.update(weights[name].contiguous().numpy().data)
-    return content.hexdigest()[:24]

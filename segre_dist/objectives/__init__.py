@@ -1,17 +1,23 @@
 """Objectives turn per-token scores into loss terms. The loop and the engines do not know which one runs."""
 
+import ast
+import inspect
+import sys
+from pathlib import Path
+
 import torch
 
-from segre_dist.config import ObjectiveConfig
+from segre_dist.config import Config, DataConfig
+from segre_dist.config.objectives import ObjectiveConfig
 from segre_dist.model.folder import ModelFolder
 from segre_dist.model.weights import ReadWeight
 from segre_dist.objectives.base import Objective, look_up
 from segre_dist.objectives.brio import Brio
-from segre_dist.objectives.coverage import Covered
 from segre_dist.objectives.gold import Gold
 from segre_dist.objectives.mle import Mle
 from segre_dist.objectives.segre import SegreObjective
 from segre_dist.objectives.slic import Slic
+from segre_dist.store.records import digest
 
 OBJECTIVES: dict[str, type[Objective]] = {
     "segre": SegreObjective,
@@ -30,5 +36,32 @@ def objective_class(config: ObjectiveConfig) -> type[Objective]:
 def build_objective(
     config: ObjectiveConfig, pretrained: ModelFolder, read: ReadWeight, device: torch.device
 ) -> Objective:
-    objective = objective_class(config)(config, pretrained, read, device)
-    return Covered(objective) if config.coverage_weight else objective
+    return objective_class(config)(config, pretrained, read, device)
+
+
+def unused_settings(config: Config) -> list[str]:
+    """The starts of the keys that cannot affect a run with this objective."""
+    objective = objective_class(config.objective)
+    revising = ["model.revision_memory", "model.drafts", "validation.revisions", "decode.revisions"]
+    return revising * (not objective.revises) + ["candidates."] * (not objective.uses_candidates)
+
+
+def own_code(config: ObjectiveConfig) -> dict[str, str]:
+    """For a stamp: a hash of each module that is named as module:attribute, apart from its layout and comments."""
+    sources = {}
+    for key, name in config:
+        if key in ("name", "lexical_reward") and ":" in name:
+            look_up(f"objective.{key}", name, {})
+            module = name.partition(":")[0]
+            sources[module] = Path(inspect.getfile(sys.modules[module])).read_bytes()
+    return {f"the code of {module}": digest(ast.unparse(ast.parse(source))) for module, source in sources.items()}
+
+
+def note_keys(config: Config) -> dict[str, str]:
+    """Under which a pool stores each of the objective's notes."""
+    objective, limit = config.objective, config.data.max_summary_length
+    cut = [] if limit == DataConfig.model_fields["max_summary_length"].default else [limit]
+    return {
+        name: f"{note.name}-{digest(note.depends_on(objective), *cut, *own_code(objective).values())[:8]}"
+        for name, note in objective_class(objective).notes(objective).items()
+    }

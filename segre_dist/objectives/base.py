@@ -4,21 +4,20 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pkgutil import resolve_name
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from transformers import BartConfig
 
-from segre_dist.config import ObjectiveConfig
 from segre_dist.data.corpus import Corpus
 from segre_dist.data.tokenizer import Text, Tokenizer, Tokens
-from segre_dist.errors import UserError
+from segre_dist.errors import Missing
 from segre_dist.model.batch import Request, ScoreBatch
 from segre_dist.model.folder import ModelFolder
 from segre_dist.model.seq2seq import Encoders, TokenScores
+from segre_dist.model.spec import ModelSpec
 from segre_dist.model.weights import ReadWeight, build
 
 Values = NDArray[np.float32]
@@ -29,7 +28,7 @@ def look_up[T](setting: str, name: str, shipped: Mapping[str, T]) -> T:
     try:
         return shipped[name] if name in shipped else resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
-        raise UserError(f"{setting}={name} cannot be loaded: {error}. Is its folder in PYTHONPATH?") from error
+        raise Missing(f"{setting}={name} cannot be loaded: {error}. Is its folder in PYTHONPATH?") from error
 
 
 @dataclass(frozen=True)
@@ -52,12 +51,13 @@ class Sample(NamedTuple):
     example: Example
     reference: str
     texts: list[str]  # of `Example.written`
+    document: str = ""
 
     @classmethod
     def of(cls, example: Example, corpus: Corpus, index: int, tokenizer: Tokenizer) -> Self:
         reference, document = corpus.summary(index), corpus.document(index)
         spelt = [tokenizer.decode(text.tokens, document) for text in example.written]
-        return cls(example, reference.lower() if tokenizer.lowercase else reference, spelt)
+        return cls(example, reference.lower() if tokenizer.lowercase else reference, spelt, document)
 
 
 class Note(ABC):
@@ -65,13 +65,17 @@ class Note(ABC):
 
     name: ClassVar[str]
 
-    def __init__(self, config: ObjectiveConfig, start: ModelFolder, device: torch.device) -> None:  # noqa: B027
+    def __init__(self, config: Any, start: ModelFolder, device: torch.device) -> None:
         """`start` is the model that the stage starts from."""
 
     @classmethod
-    def depends_on(cls, config: ObjectiveConfig) -> object:
-        """The settings that change its numbers."""
+    def depends_on(cls, config: Any) -> object:
+        """The settings and files that change its numbers."""
         return None
+
+    @classmethod
+    def fetch(cls, config: Any, download: bool) -> None:
+        """Finds what it will load, or raises `UserError`. On a login node it may `download` that."""
 
     @abstractmethod
     def __call__(self, samples: Sequence[Sample]) -> list[Values]: ...
@@ -83,9 +87,7 @@ class Objective(ABC):
     revises: ClassVar[bool] = False  # whether it trains the second encoder
     uses_candidates: ClassVar[bool] = False
 
-    def __init__(
-        self, config: ObjectiveConfig, pretrained: ModelFolder, read: ReadWeight, device: torch.device
-    ) -> None:
+    def __init__(self, config: Any, pretrained: ModelFolder, read: ReadWeight, device: torch.device) -> None:
         self.config, self.special = config, pretrained.special
         # Copies of the model that take no gradient. Checkpoints store them by these names.
         self.side_models = nn.ModuleDict()
@@ -94,16 +96,16 @@ class Objective(ABC):
         self, name: str, kind: type[M], pretrained: ModelFolder, read: ReadWeight, device: torch.device
     ) -> M:
         """A copy of the model as it is now, without dropout."""
-        self.side_models[name] = model = build(kind, pretrained.config, pretrained.extras.revises, read, device)
+        self.side_models[name] = model = build(kind, pretrained.spec, read, device)
         return model.eval().requires_grad_(False)
 
     @classmethod
-    def side_parameters(cls, config: ObjectiveConfig, shape: BartConfig) -> int:
+    def side_parameters(cls, config: Any, spec: ModelSpec) -> int:
         """How many numbers `side_models` holds, for the estimate of disk space."""
         return 0
 
     @classmethod
-    def notes(cls, config: ObjectiveConfig) -> dict[str, type[Note]]:
+    def notes(cls, config: Any) -> dict[str, type[Note]]:
         """What `Example.notes` must hold."""
         return {}
 
@@ -128,5 +130,5 @@ class Objective(ABC):
     def sums(self, requests: Sequence[Request], batch: ScoreBatch, scores: TokenScores) -> dict[str, Tensor]:
         """Each loss term, and each statistic to log, summed over the micro-batch."""
 
-    def after_update(self, read: ReadWeight, step: int) -> None:  # noqa: B027
+    def after_update(self, read: ReadWeight, step: int) -> None:
         """Lets the side models follow the trained one."""

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from transformers import BartConfig
 
-from segre_dist.config import ObjectiveConfig
+from segre_dist.config.objectives import GoldConfig
 from segre_dist.model.batch import Request, ScoreBatch
 from segre_dist.model.folder import ModelFolder
 from segre_dist.model.seq2seq import Seq2Seq, TokenScores
+from segre_dist.model.spec import ModelSpec
 from segre_dist.model.weights import ReadWeight, count_parameters, follow
 from segre_dist.objectives.mle import Mle
 
@@ -21,16 +21,14 @@ _HORIZON = 6  # a token and the next five
 class Gold(Mle):
     """The starting model gives the rewards, and a stale copy of the trained one gives the importance weights."""
 
-    def __init__(
-        self, config: ObjectiveConfig, pretrained: ModelFolder, read: ReadWeight, device: torch.device
-    ) -> None:
+    def __init__(self, config: GoldConfig, pretrained: ModelFolder, read: ReadWeight, device: torch.device) -> None:
         super().__init__(config, pretrained, read, device)
         for name in ("first", "stale"):
             self.add_side_model(name, Seq2Seq, pretrained, read, device)
 
     @classmethod
-    def side_parameters(cls, config: ObjectiveConfig, shape: BartConfig) -> int:
-        return 2 * count_parameters(Seq2Seq, shape, False)
+    def side_parameters(cls, config: GoldConfig, spec: ModelSpec) -> int:
+        return 2 * count_parameters(Seq2Seq, spec)
 
     @property
     def weights(self) -> dict[str, float]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from torch import Tensor
 
-from segre_dist.config import ObjectiveConfig
+from segre_dist.config.objectives import ObjectiveConfig
 from segre_dist.data.tokenizer import SpecialTokens, Text
 from segre_dist.model.batch import Request, ScoreBatch, chosen_span
 from segre_dist.model.seq2seq import TokenScores

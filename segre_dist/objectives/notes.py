@@ -8,7 +8,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from segre_dist.config import ObjectiveConfig
+from segre_dist.config.objectives import PoolConfig
 from segre_dist.data.tokenizer import Text, Tokens
 from segre_dist.metrics.bertscore import BertScore
 from segre_dist.metrics.rouge import Rouge, rouge
@@ -16,8 +16,10 @@ from segre_dist.metrics.words import WordSplitter, is_other_script
 from segre_dist.model.batch import Request, ScoreBatch
 from segre_dist.model.folder import ModelFolder
 from segre_dist.model.seq2seq import Seq2Seq
+from segre_dist.model.tensor_files import require_cached
 from segre_dist.model.weights import build
 from segre_dist.objectives.base import Note, Sample, Values
+from segre_dist.store.records import content_of
 
 
 class RougeMean(Note):
@@ -48,12 +50,20 @@ class RougeHarmonic(RougeMean):
 class BertScoreF1(Note):
     name = "bertscore"
 
-    def __init__(self, config: ObjectiveConfig, start: ModelFolder, device: torch.device) -> None:
+    def __init__(self, config: PoolConfig, start: ModelFolder, device: torch.device) -> None:
         self._scorer = BertScore(config.bertscore_model, config.bertscore_layer, device)
 
     @classmethod
-    def depends_on(cls, config: ObjectiveConfig) -> object:
-        return config.bertscore_model, config.bertscore_layer
+    def depends_on(cls, config: PoolConfig) -> object:
+        return config.bertscore_model, config.bertscore_layer, *content_of(config.bertscore_model)
+
+    @classmethod
+    def fetch(cls, config: PoolConfig, download: bool) -> None:
+        scorer = BertScore(config.bertscore_model, config.bertscore_layer, "cpu")
+        if download:
+            scorer.score([("a", "a")])
+        else:
+            require_cached([config.bertscore_model])
 
     def __call__(self, samples: Sequence[Sample]) -> list[Values]:
         # Candidates have no line breaks, and to the scorer a reference's would be tokens that none can match.
@@ -66,9 +76,9 @@ class Latent(Note):
 
     name = "latent"
 
-    def __init__(self, config: ObjectiveConfig, start: ModelFolder, device: torch.device) -> None:
-        self._start, self._device = start.with_extras(revises=False), device
-        self._model = build(Seq2Seq, start.config, False, self._start.load_weights().pop, device).eval()
+    def __init__(self, config: PoolConfig, start: ModelFolder, device: torch.device) -> None:
+        self._start, self._device = start.with_spec(revises=False), device
+        self._model = build(Seq2Seq, self._start.spec, self._start.load_weights().pop, device).eval()
 
     @torch.no_grad()
     def __call__(self, samples: Sequence[Sample]) -> list[Values]:

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from segre_dist.config import ObjectiveConfig
+from segre_dist.config.objectives import PoolConfig
 from segre_dist.model.batch import ScoreBatch
 from segre_dist.model.seq2seq import TokenScores
 
 
-def sequence_scores(batch: ScoreBatch, scores: TokenScores, config: ObjectiveConfig) -> Tensor:
+def sequence_scores(batch: ScoreBatch, scores: TokenScores, config: PoolConfig) -> Tensor:
     """scale * log P / length^alpha for each target of the batch."""
     return config.scale * batch.sums(scores.logp_N) / batch.inputs.sums(batch.chosen_N).clamp(min=1) ** config.alpha
 

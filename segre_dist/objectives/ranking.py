@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from segre_dist.config import ObjectiveConfig
+from segre_dist.config.objectives import RankingConfig
 from segre_dist.model.batch import Request, ScoreBatch
 from segre_dist.model.seq2seq import TokenScores
 from segre_dist.objectives.base import Example, Note
@@ -27,7 +27,7 @@ class Ranking(Mle):
         """For each document. `real_BC` is False where a smaller pool is filled up."""
 
     @classmethod
-    def notes(cls, config: ObjectiveConfig) -> dict[str, type[Note]]:
+    def notes(cls, config: RankingConfig) -> dict[str, type[Note]]:
         return {"quality": QUALITIES[config.quality]}
 
     @property

@@ -1,18 +1,20 @@
 """How much a candidate gains over the previous draft, in meaning (Eq. 5, 6, 11-13) and in words (Eq. 7)."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from functools import cached_property, partial
+from typing import Self, cast
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from segre_dist.config.objectives import SegreConfig
 from segre_dist.data.tokenizer import Tokens
 from segre_dist.model.batch import PackedTexts
 from segre_dist.model.seq2seq import Encoders
-from segre_dist.objectives.base import Values
+from segre_dist.objectives.base import Values, look_up
 from segre_kernels.backend import upload
 from segre_kernels.overlap import Texts, edit_distance, overlap
 
@@ -39,6 +41,8 @@ class RewardBatch:
     candidates_C: Tensor  # the index of each candidate, document by document
     comparisons: Sequence[Comparison]
     is_word_V: NDArray[np.bool_]
+    sources: PackedTexts | None = None
+    source_MD: Tensor | None = None  # their states, if the first encoder is frozen
 
     @classmethod
     def of(cls, comparisons: Sequence[Comparison], is_word_V: NDArray[np.bool_], device: torch.device) -> Self:
@@ -63,10 +67,18 @@ class RewardBatch:
         """Each candidate's quality less its draft's. No draft has quality 0."""
         return (quality_T - torch.where(self.draft_T >= 0, quality_T[self.draft_T], 0.0))[self.candidates_C]
 
+    def noted(self, name: str) -> Tensor:
+        """A note that has a number for each candidate."""
+        return upload(np.concatenate([one.notes[name] for one in self.comparisons]), self.draft_T.device)
+
+    @cached_property
     def distances(self) -> Tensor:
         """2 x T: each text's edit distance to its reference and to its draft, over the longer one's length."""
         others_2T, length_T = torch.stack([self.reference_T, self.draft_T]), self.words.lengths()
         return edit_distance(self.words, others_2T) / torch.maximum(length_T[:-1], length_T[others_2T]).clamp(min=1)
+
+
+type Reward = Callable[[RewardBatch], Tensor]  # a number for each candidate
 
 
 def new_tokens(batch: RewardBatch) -> Tensor:
@@ -97,9 +109,23 @@ LEXICAL_REWARDS = {"new_tokens": new_tokens, "rouge1": rouge1, "synonyms": synon
 
 
 @torch.no_grad()
-def semantic(batch: RewardBatch, sources: PackedTexts, momentum: Encoders, source_MD: Tensor | None = None) -> Tensor:
+def semantic(momentum: Encoders, batch: RewardBatch) -> Tensor:
     """The gain in nearness to the reference, among the momentum encoders' mean states."""
-    texts = batch.texts
-    states_ND = momentum.relate(sources, texts, batch.tokens_per_document, source_MD)
+    texts, sources = batch.texts, cast(PackedTexts, batch.sources)
+    states_ND = momentum.relate(sources, texts, batch.tokens_per_document, batch.source_MD)
     mean_TD = texts.sums(states_ND) / texts.sums(torch.ones_like(texts.tokens_N))[:, None]
     return batch.gain(-torch.linalg.vector_norm(mean_TD - mean_TD[batch.reference_T], dim=1))
+
+
+def rewards_of(config: SegreConfig, momentum: Encoders | None) -> dict[str, tuple[float, Reward]]:
+    """Each one's weight and function, by its name in the log. The lexical one is logged at any weight."""
+    lexical = look_up("objective.lexical_reward", config.lexical_reward, LEXICAL_REWARDS)
+    others: dict[str, tuple[float, Reward]] = {
+        "semantic": (
+            config.semantic_share,
+            partial(semantic, momentum) if momentum else lambda x: x.noted("bertscore"),
+        ),
+        "edit": (config.edit_weight, lambda batch: batch.gain(1 - batch.distances[0])),
+        "agreement": (config.agreement_weight, lambda batch: batch.noted("agreement")),
+    }
+    return {"lexical": (1 - config.semantic_share, lexical)} | {name: one for name, one in others.items() if one[0]}

@@ -1,32 +1,31 @@
 """SeGRe's loss: expected reward over a pool of candidates (Eq. 8, 10), with the reference's NLL (Eq. 14)."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import BartConfig
 
-from segre_dist.config import ObjectiveConfig
+from segre_dist.config.objectives import SegreConfig
 from segre_dist.data.tokenizer import Text, Tokens
 from segre_dist.decode.drafts import joined
 from segre_dist.decode.mbr import agreement
-from segre_dist.model.architecture import output_size
 from segre_dist.model.batch import Request, ScoreBatch
 from segre_dist.model.folder import ModelFolder
 from segre_dist.model.seq2seq import Encoders, TokenScores
+from segre_dist.model.spec import ModelSpec
 from segre_dist.model.weights import ReadWeight, count_parameters, follow
-from segre_dist.objectives.base import Example, Note, Objective, look_up
+from segre_dist.objectives.base import Example, Note, Objective
 from segre_dist.objectives.mle import nll, nll_count
 from segre_dist.objectives.notes import BertScoreF1
 from segre_dist.objectives.pools import padded, pool_statistics, sequence_scores
-from segre_dist.objectives.rewards import LEXICAL_REWARDS, Comparison, RewardBatch, semantic
+from segre_dist.objectives.rewards import Comparison, RewardBatch, rewards_of
 from segre_dist.objectives.synonyms import Synonyms
-from segre_kernels.backend import upload
 
 
-def _semantic_reward(config: ObjectiveConfig) -> str | None:
+def _semantic_reward(config: SegreConfig) -> str | None:
     return config.semantic_reward if config.semantic_share else None
 
 
@@ -35,24 +34,22 @@ class SegreObjective(Objective):
 
     revises = uses_candidates = True
 
-    def __init__(
-        self, config: ObjectiveConfig, pretrained: ModelFolder, read: ReadWeight, device: torch.device
-    ) -> None:
+    def __init__(self, config: SegreConfig, pretrained: ModelFolder, read: ReadWeight, device: torch.device) -> None:
         super().__init__(config, pretrained, read, device)
-        special_ids = pretrained.stock_tokenizer.all_special_ids
-        self._is_word_V = np.isin(np.arange(output_size(pretrained.config)), special_ids, invert=True)
-        self._lexical = look_up("objective.lexical_reward", config.lexical_reward, LEXICAL_REWARDS)
-        self._drafts, self._positions = pretrained.extras.drafts, pretrained.config.max_position_embeddings
+        special_ids = pretrained.tokenizer.stock.all_special_ids
+        self._is_word_V = np.isin(np.arange(pretrained.spec.output_size), special_ids, invert=True)
+        self._drafts, self._positions = pretrained.spec.drafts, pretrained.positions
         self._momentum = None
         if _semantic_reward(config) == "encoders":
             self._momentum = self.add_side_model("momentum", Encoders, pretrained, read, device)
+        self._rewards = rewards_of(config, self._momentum)
 
     @classmethod
-    def side_parameters(cls, config: ObjectiveConfig, shape: BartConfig) -> int:
-        return count_parameters(Encoders, shape, True) if _semantic_reward(config) == "encoders" else 0
+    def side_parameters(cls, config: SegreConfig, spec: ModelSpec) -> int:
+        return count_parameters(Encoders, spec) if _semantic_reward(config) == "encoders" else 0
 
     @classmethod
-    def notes(cls, config: ObjectiveConfig) -> dict[str, type[Note]]:
+    def notes(cls, config: SegreConfig) -> dict[str, type[Note]]:
         wanted = (_semantic_reward(config), config.lexical_reward)
         return {note.name: note for note in (BertScoreF1, Synonyms) if note.name in wanted}
 
@@ -109,29 +106,14 @@ class SegreObjective(Objective):
         def by_document(values_C: Tensor, padding: float = 0.0) -> Tensor:
             return padded(values_C, [len(one.candidates) for one in comparisons], padding)
 
-        def noted(name: str) -> Tensor:
-            return by_document(upload(np.concatenate([one.context[name] for one in requests]), scores.logp_N.device))
-
         score_C = torch.cat([path[1:] for path in sequence_scores(batch, scores, config).split(paths)])
         weight_BC = by_document(score_C, -torch.inf).softmax(1)
 
         texts = RewardBatch.of(comparisons, self._is_word_V, score_C.device)
-        rewards_BC = {"reward_lexical": by_document(self._lexical(texts))}
-        reward_BC = rewards_BC["reward_lexical"]
-        if self._momentum is not None:
-            gain_C = semantic(texts, batch.sources, self._momentum, scores.frozen_source_MD)
-            rewards_BC["reward_semantic"] = by_document(gain_C)
-        elif config.semantic_share:
-            rewards_BC["reward_semantic"] = noted("bertscore")
-        if config.semantic_share:
-            reward_BC = reward_BC.lerp(rewards_BC["reward_semantic"], config.semantic_share)
-        to_reference_T, to_draft_T = texts.distances()
-        if config.edit_weight:
-            rewards_BC["reward_edit"] = by_document(texts.gain(1 - to_reference_T))
-            reward_BC = reward_BC + config.edit_weight * rewards_BC["reward_edit"]
-        if config.agreement_weight:
-            rewards_BC["reward_agreement"] = noted("agreement")
-            reward_BC = reward_BC + config.agreement_weight * rewards_BC["reward_agreement"]
+        texts = replace(texts, sources=batch.sources, source_MD=scores.frozen_source_MD)
+        rewards_BC = {f"reward_{name}": by_document(reward(texts)) for name, (_, reward) in self._rewards.items()}
+        weighted = [weight * rewards_BC[f"reward_{name}"] for name, (weight, _) in self._rewards.items()]
+        reward_BC, (to_reference_T, to_draft_T) = torch.stack(weighted).sum(0), texts.distances
 
         with torch.no_grad():
             logged_BC = rewards_BC | {

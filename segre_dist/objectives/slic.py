@@ -7,12 +7,12 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from transformers import BartConfig
 
-from segre_dist.config import ObjectiveConfig
+from segre_dist.config.objectives import CalibrationConfig
 from segre_dist.model.batch import Request, ScoreBatch
 from segre_dist.model.folder import ModelFolder
 from segre_dist.model.seq2seq import Seq2Seq, TokenScores
+from segre_dist.model.spec import ModelSpec
 from segre_dist.model.weights import ReadWeight, count_parameters
 from segre_dist.objectives.base import Example
 from segre_dist.objectives.ranking import Ranking, hinge, ordered_pairs
@@ -20,16 +20,16 @@ from segre_dist.objectives.ranking import Ranking, hinge, ordered_pairs
 
 class Slic(Ranking):
     def __init__(
-        self, config: ObjectiveConfig, pretrained: ModelFolder, read: ReadWeight, device: torch.device
+        self, config: CalibrationConfig, pretrained: ModelFolder, read: ReadWeight, device: torch.device
     ) -> None:
         super().__init__(config, pretrained, read, device)
-        self._memory, self._has_kl = pretrained.extras.revision_memory, config.regularizer == "kl"
+        self._memory, self._has_kl = pretrained.spec.revision_memory, config.regularizer == "kl"
         if self._has_kl:
             self.add_side_model("first", Seq2Seq, pretrained, read, device)
 
     @classmethod
-    def side_parameters(cls, config: ObjectiveConfig, shape: BartConfig) -> int:
-        return count_parameters(Seq2Seq, shape, False) if config.regularizer == "kl" else 0
+    def side_parameters(cls, config: CalibrationConfig, spec: ModelSpec) -> int:
+        return count_parameters(Seq2Seq, spec) if config.regularizer == "kl" else 0
 
     @property
     def weights(self) -> dict[str, float]:

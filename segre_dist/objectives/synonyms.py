@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from segre_dist.config import ObjectiveConfig
+from segre_dist.config.objectives import SegreConfig
 from segre_dist.errors import UserError
 from segre_dist.model.folder import ModelFolder
 from segre_dist.objectives.base import Note, Sample, Values
+from segre_dist.store.records import content_of
 
 _WORD = re.compile(r"[a-z]{3,}")  # shorter ones are mostly function words, which WordNet knows as inch or helium
 _LEXICOGRAPHER_FILES = 45
@@ -50,26 +51,26 @@ def open_wordnet(folder: str | None) -> Any:
         ) from None
 
 
-def fetch_wordnet(folder: str | None) -> None:
-    import nltk
-
-    if folder is None and not nltk.download("wordnet", quiet=True):
-        raise UserError("NLTK cannot download WordNet. Set objective.wordnet to a folder of its files.")
-    open_wordnet(folder)
-
-
 class Synonyms(Note):
     """Only those that are one token. The pieces of a longer one would reward other words too."""
 
     name = "synonyms"
 
-    def __init__(self, config: ObjectiveConfig, start: ModelFolder, device: torch.device) -> None:
+    def __init__(self, config: SegreConfig, start: ModelFolder, device: torch.device) -> None:
         self._wordnet, self._tokenizer = open_wordnet(config.wordnet), start.tokenizer
         self._known: dict[str, list[int]] = {}
 
     @classmethod
-    def depends_on(cls, config: ObjectiveConfig) -> object:
-        return config.wordnet
+    def depends_on(cls, config: SegreConfig) -> object:
+        return config.wordnet, *content_of(config.wordnet)
+
+    @classmethod
+    def fetch(cls, config: SegreConfig, download: bool) -> None:
+        import nltk
+
+        if download and config.wordnet is None and not nltk.download("wordnet", quiet=True):
+            raise UserError("NLTK cannot download WordNet. Set objective.wordnet to a folder of its files.")
+        open_wordnet(config.wordnet)
 
     def __call__(self, samples: Sequence[Sample]) -> list[Values]:
         found = ({id for word in _WORD.findall(one.reference.lower()) for id in self._ids(word)} for one in samples)

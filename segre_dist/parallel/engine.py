@@ -92,5 +92,5 @@ class Engine(ABC):
     def write_moment(self, name: str, slot: Slot, value: Tensor) -> None:
         """Sets a whole moment, after a first `step`. Weights are never written: the model comes with them."""
 
-    def close(self) -> None:  # noqa: B027
+    def close(self) -> None:
         """Frees what the garbage collector would not."""

@@ -1,17 +1,19 @@
 """The processes of a job, and what they do together."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
 from segre_dist import console, stopping
+from segre_dist.errors import UserError
 from segre_dist.store.lock import Busy, Lock
 
 _STOP_KEY = "segre/stop"
@@ -62,6 +64,17 @@ class World:
         """Rank 0's value. Other nodes may see a shared file system as it was some seconds ago."""
         return self.gather(value)[0]
 
+    def on_main[T](self, work: Callable[..., T], *arguments: Any) -> T:
+        """Only rank 0 does it. All get its result, or raise its refusal."""
+        try:
+            result, refusal = work(*arguments) if self.is_main else None, None
+        except UserError as error:
+            result, refusal = None, error
+        result, refusal = self.agreed((result, refusal))
+        if refusal:
+            raise refusal
+        return cast(T, result)
+
     def share[T](self, items: Sequence[T]) -> Sequence[T]:
         """This rank's part. Each item goes to exactly one rank."""
         return items[self.rank :: self.size]
@@ -87,23 +100,20 @@ class World:
     @contextmanager
     def lock(self, folder: Path, wait: bool = False) -> Iterator[None]:
         """Keeps other jobs from writing `folder`. If one already is, this waits for it or raises `Busy`."""
-        lock, refusal, told = None, None, False
-        while True:
+        locks: list[Lock] = []
+        for attempt in count():
             try:
-                lock, refusal = Lock(folder) if self.is_main else None, None
-            except Busy as busy:
-                refusal = busy
-            if (refusal := self.agreed(refusal)) is None:
+                self.on_main(lambda: locks.append(Lock(folder)))
                 break
-            if not wait:
-                raise refusal
-            if not told:
+            except Busy:
+                if not wait:
+                    raise
+            if not attempt:
                 console.say(f"Waiting for another job that is writing {folder}")
-            told = True
             time.sleep(_RETRY)
             self.raise_if_stopped()
         try:
             yield
         finally:
-            if lock:
+            for lock in locks:
                 lock.release()

@@ -1,4 +1,4 @@
-"""Fills the pool of candidates, shard by shard."""
+"""Fills the pool shard by shard: with candidates, and with the objective's notes about them, such as their ROUGE."""
 
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -21,6 +21,7 @@ from segre_dist.objectives.base import Example, Sample
 from segre_dist.parallel.world import StoppedTogether, World
 from segre_dist.readers.sources import Source
 from segre_dist.train.stage import Stage
+from segre_dist.train.stamps import candidates_stamp
 
 
 class Part(NamedTuple):
@@ -34,23 +35,18 @@ def make_candidates(stage: Stage, world: World, part: Part | None = None) -> Poo
     """The pool for the stage's training data, written by the model that it starts from unless it is imported."""
     settings = stage.config.candidates
     search, given = stage.search.for_candidates(settings), open_candidates(settings.file) if settings.file else None
-    stamp = {
-        **({"the imported files' hash": given.fingerprint(), "count": settings.count} if given else search.stamp()),
-        "forced tokens": [stage.start.special.forced_first, stage.start.special.forced_last],
-        "lowercase": stage.start.extras.lowercase,
-        "the model's hash": stage.start.fingerprint,
-        "the data's hash": stage.train.digest,
-    }
+    stamp, facts = (
+        world.on_main(candidates_stamp, stage),
+        {"model": stage.start.name, "precision": stage.config.train.precision},
+    )
     with world.main_first():
-        pool = Pool(stage.folder / "candidates", len(stage.train), stamp, stage.start.name)
+        pool = Pool(stage.folder, len(stage.data.train), stamp, **facts)
     shards = pool.shards[part.number :: part.of] if part else pool.shards
-    keys = stage.note_keys.values()
-    is_whole = not pool.missing_shards() and all(pool.has_note(key, shard) for key in keys for shard in shards)
+    is_whole = world.on_main(lambda: not any(pool.missing(shards, key) for key in [None, *stage.note_keys.values()]))
     # The points of a sweep share pools. The tasks of an array need no lock, since each has shards of its own.
-    with nullcontext() if part or world.agreed(is_whole) else world.lock(pool.folder, wait=True):
+    with nullcontext() if part or is_whole else world.lock(pool.folder, wait=True):
         # Rank 0's list holds for all, since a slower rank might already see a faster one's shards.
-        missing = [shard for shard in world.agreed(pool.missing_shards()) if shard in shards]
-        if not missing:
+        if not (missing := [] if is_whole else world.on_main(pool.missing, shards)):
             console.say(f"candidates: {'this part is ' if part else ''}complete in {pool.folder}")
         elif given:
             _import(pool, world.share(missing), stage, given)
@@ -58,18 +54,20 @@ def make_candidates(stage: Stage, world: World, part: Part | None = None) -> Poo
         else:
             with memory_advice("Lower decode.batch_size or candidates.count."):
                 _fill(pool, missing, stage, search, world)
-        make_notes(stage, pool, shards, world)
+        _make_notes(stage, pool, [] if is_whole else shards, world)
     return pool
 
 
 def _import(pool: Pool, shards: Sequence[int], stage: Stage, source: Source) -> None:
     """Another system's candidates have neither this model's log-probability nor a search score."""
     console.say(f"candidates: importing {source.name}")
-    corpus, start, config = stage.train, stage.start, stage.config
-    limit = min(config.data.max_summary_length, start.config.max_position_embeddings)
+    corpus, start, config = stage.data.train, stage.start, stage.config
+    limit = min(config.data.max_summary_length, start.positions)
 
     def candidates(texts: Sequence[str], document: str) -> list[Candidate]:
-        found = start.tokenizer.encode_summaries(texts, limit, [document] * len(texts), start.extras.max_source_length)
+        found = start.tokenizer.encode_summaries(
+            texts, limit, [document] * len(texts), start.tokenizer.max_source_length
+        )
         return [Candidate(start.tokenizer.decode(x.tokens, document), x.tokens, x.cut, nan, nan) for x in found]
 
     pools = candidates_for(corpus, source)
@@ -83,10 +81,10 @@ def _import(pool: Pool, shards: Sequence[int], stage: Stage, source: Source) -> 
 
 def _fill(pool: Pool, missing: Sequence[int], stage: Stage, search: Search, world: World) -> None:
     console.say(f"candidates: {search}")
-    corpus, drafter = stage.train, stage.start.with_extras(revises=False)
+    corpus, drafter = stage.data.train, stage.start.with_spec(revises=False)
     model = InferenceModel.load(drafter, stage.config.train.precision, world.device)
     dtype = resolve_dtype(stage.config.train.precision, world.device)
-    console.say(f"candidates: {describe_kernels(drafter.config, world.device, dtype)}")
+    console.say(f"candidates: {describe_kernels(drafter.spec.backbone, world.device, dtype)}")
     shards, distinct = world.share(missing), []
     with console.progress("candidates", sum(len(pool.documents_of(shard)) for shard in shards)) as advance:
         for shard in world.until_stopped(shards):
@@ -103,7 +101,7 @@ def _fill(pool: Pool, missing: Sequence[int], stage: Stage, search: Search, worl
     # This is also where the ranks wait for each other's shards.
     counts = [count for counts in world.gather(distinct) for count in counts]
     if len(counts) < sum(len(pool.documents_of(shard)) for shard in missing):
-        console.say(f"candidates: stopped with {len(pool.missing_shards()):,} shards to go")
+        console.say(f"candidates: stopped with {len(pool.missing(missing)):,} shards to go")
         raise StoppedTogether
     console.say(f"candidates: {fmean(counts):.1f} of {search.beams} are distinct on average")
 
@@ -113,11 +111,11 @@ def _candidate(one: Hypothesis, tokenizer: Tokenizer, document: str) -> Candidat
     return Candidate(tokenizer.decode(tokens, document), tokens, one.text.cut, sum(one.logprobs), one.score)
 
 
-def make_notes(stage: Stage, pool: Pool, shards: Sequence[int], world: World) -> None:
-    config, corpus = stage.config.objective, stage.train
+def _make_notes(stage: Stage, pool: Pool, shards: Sequence[int], world: World) -> None:
+    config, corpus = stage.config.objective, stage.data.train
     for name, kind in stage.objective.notes(config).items():
         key = stage.note_keys[name]
-        if not (missing := world.agreed([shard for shard in shards if not pool.has_note(key, shard)])):
+        if not (missing := world.on_main(pool.missing, shards, key)):
             continue
         note, own, done = kind(config, stage.start, world.device), world.share(missing), 0
         with console.progress(f"candidates, {kind.name}, shard", len(own)) as advance:

@@ -4,20 +4,25 @@ import gc
 from contextlib import nullcontext
 from typing import Literal
 
+import torch
+
 from segre_dist import console
 from segre_dist.config import Config
-from segre_dist.data.pool import Pool
-from segre_dist.errors import UserError, memory_advice
+from segre_dist.errors import Missing, UserError, memory_advice
 from segre_dist.parallel.join import join_world
+from segre_dist.parallel.select import MakeEngine, choose_engine, with_engines_precision
 from segre_dist.parallel.world import World
 from segre_dist.pipeline.candidates import Part, make_candidates
-from segre_dist.pipeline.checks import check_ranks
+from segre_dist.pipeline.checks import check_nothing_is_lost, check_ranks, check_settings
+from segre_dist.pipeline.downloads import require_downloads
 from segre_dist.pipeline.job import Job
 from segre_dist.pipeline.results import show_results, tell_outcome
-from segre_dist.pipeline.testing import score_test_set
+from segre_dist.pipeline.testing import is_scored, score_test_set, set_stale_scores_aside
 from segre_dist.report.run import write_run_report
+from segre_dist.train.disk import check_disk
 from segre_dist.train.loop import Trainer
-from segre_dist.train.stage import Stage, has_trained
+from segre_dist.train.resume import is_finished, stored_state
+from segre_dist.train.stage import Stage
 
 Goal = Literal["mle", "candidates", "train", "test"]
 
@@ -34,59 +39,78 @@ def run(config: Config, goal: Goal, part: Part | None = None) -> None:
 
 def run_in(world: World, config: Config, goal: Goal, part: Part | None = None) -> None:
     """Does what is missing, up to and including `goal`. With a `part`, it makes only that share of the candidates."""
-    job = Job.prepare(config, world)
-    with nullcontext() if part else world.lock(job.folder):
+    config = with_engines_precision(config, world)
+    make_engine = choose_engine(config, world)
+    check_settings(config)
+    world.on_main(check_nothing_is_lost, config)
+    require_downloads(config)
+    with world.main_first():
+        job = Job.prepare(config)
+    with nullcontext() if part else world.lock(job.folder.path):
         if mle := job.mle_stage():
-            _run_mle(job, mle)
+            # The points of a sweep and the tasks of an array share this stage. One trains it, and the others wait.
+            with nullcontext() if world.on_main(is_finished, mle) else world.lock(mle.folder.path, wait=True):
+                _train(job, mle, world, make_engine)
         if goal == "mle":
             return
         main = job.main_stage()
-        will_train = goal != "candidates" and not world.agreed(main.is_finished())
-        if will_train:
-            check_ranks(job.config, world)
-        if will_train and world.is_main:
-            main.check_disk()
-        needs_pool = goal == "candidates" or (will_train and main.objective.uses_candidates and not main.is_online)
         if goal == "candidates":
-            main.stored_state()  # refuses a folder that holds another run
-        pool = make_candidates(main, world, part) if needs_pool else None
-        if part:
+            has_begun = world.on_main(stored_state, main)  # which refuses a folder that holds another run
+            make_candidates(main, world, part)
+            if not (part or has_begun):
+                world.on_main(job.save_config, main)
             return
-        # Only now is it certain that these settings agree with what the folder holds.
-        job.save_config()
-        if goal == "candidates":
-            return
-        _train(job, main, pool)
-        scores = score_test_set(main, job.test, world) if goal == "test" and job.test else None
+        _train(job, main, world, make_engine)
+        is_tested, scores = goal == "test" and job.data.test is not None, None
+        if is_tested and not world.on_main(is_scored, main):
+            world.on_main(job.save_config, main)
+            scores = score_test_set(main, world)
+        elif is_tested:
+            console.say(f"test: complete in {job.folder.predictions}")
+        else:
+            world.on_main(set_stale_scores_aside, main)
         if world.is_main:
-            if main.steps or scores:
-                write_run_report(job.folder)
-            show_results([mle, main] if mle else [main], scores)
+            if main.steps or is_tested:
+                write_run_report(job.folder.path, scores=scores, overlap=job.data.overlap())
+            show_results([mle, main] if mle else [main], job.folder.scores.read() if is_tested else None)
 
 
-def _run_mle(job: Job, mle: Stage) -> None:
-    """The points of a sweep and the tasks of an array share this stage. One trains it, and the others wait."""
-    world = job.world
-    if not (is_finished := world.agreed(mle.is_finished())):
-        check_ranks(job.config, world)
-    with nullcontext() if is_finished else world.lock(mle.folder, wait=True):
-        if world.is_main and not mle.is_finished():
-            if has_trained(job.folder):
-                raise UserError(
-                    f"{job.folder} holds another run, which did not start from this MLE stage. "
-                    "Undo the change to mle.*, or choose another output_dir."
-                )
-            mle.check_disk()
-            job.save_config()
-        _train(job, mle, None)
-
-
-def _train(job: Job, stage: Stage, pool: Pool | None) -> None:
-    if job.world.agreed(stage.is_finished()):
-        console.say(f"{stage.name}: complete in {stage.model_folder}")
+def _train(job: Job, stage: Stage, world: World, make_engine: MakeEngine) -> None:
+    if world.on_main(is_finished, stage):
+        console.say(f"{stage.name}: complete in {stage.folder.model}")
     else:
+        if stage.folder is not job.folder and job.folder.has_trained():
+            raise UserError(
+                f"{job.folder.path} holds another run, which did not start from this MLE stage. "
+                "Undo the change to mle.*, or choose another output_dir."
+            )
+        check_ranks(job.config, world)
+        world.on_main(check_disk, stage)
+        pool = make_candidates(stage, world) if stage.objective.uses_candidates and not stage.is_online else None
         with memory_advice(_TO_SAVE_MEMORY):
-            Trainer(stage, pool, job.world, job.make_engine).run()
+            trainer = Trainer(stage, pool, world, make_engine)
+            world.on_main(job.save_config, stage)  # only now is it certain that this run can go on
+            trainer.run()
+        del trainer
         gc.collect()  # an engine's hooks form cycles, which would keep this stage's memory through the next
-    if job.world.is_main:
+    if world.is_main:
         tell_outcome(stage)
+
+
+def why_outdated(config: Config) -> str | None:
+    """Why the results in the run's folder are not those of these settings and of their inputs as they are now.
+
+    If an input is not at hand, nothing is known against them.
+    """
+    try:
+        with console.muted():
+            job = Job.prepare(with_engines_precision(config, World(torch.device("cpu"))))
+            if ((mle := job.mle_stage()) and not is_finished(mle)) or not is_finished(main := job.main_stage()):
+                return "Its training has not ended."
+            return (
+                None if job.data.test is None or is_scored(main) else "Its test scores are of other data or settings."
+            )
+    except Missing:
+        return None
+    except UserError as refusal:
+        return str(refusal)

@@ -10,27 +10,27 @@ from segre_dist.config import FROM_SCRATCH, Config
 from segre_dist.data.splits import columns_of, open_split
 from segre_dist.decode.search import Search
 from segre_dist.errors import UserError
-from segre_dist.model.architecture import has_pointer
 from segre_dist.model.folder import ModelFolder
 from segre_dist.model.scratch import save_random_model
 from segre_dist.store.records import digest
+from segre_dist.store.run_folder import RunFolder
 
 
 def starting_model(config: Config) -> ModelFolder:
     data, name = config.data, config.model.name
     model = ModelFolder.open(_random_model(config) if name == FROM_SCRATCH else name)
-    if model.extras.lowercase and not data.lowercase:
+    if model.tokenizer.lowercase and not data.lowercase:
         raise UserError(f"{model.name} was trained on lower-cased text. Set data.lowercase=true.")
     for key in ("revision_memory", "drafts"):
-        if model.extras.revises and (stored := getattr(model.extras, key)) != getattr(config.model, key):
+        if model.spec.revises and (stored := getattr(model.spec, key)) != getattr(config.model, key):
             raise UserError(f"{model.name} was trained to revise in another way. Set model.{key}={stored}.")
-    if has_pointer(model.config) and not config.model.pointer:
+    if model.spec.pointer and not config.model.pointer:
         raise UserError(f"{model.name} was trained with a pointer. Set model.pointer=true.")
-    source_limit = data.max_source_length or model.extras.max_source_length
+    source_limit = data.max_source_length or model.tokenizer.max_source_length
     model.check_length("data.max_source_length", source_limit)
     Search.of(model, config.decode)  # refuses bad settings before a long tokenising
-    model = model.with_pointer(config.model.pointer).with_truncation(data.truncation)
-    return model.with_extras(lowercase=data.lowercase, max_source_length=source_limit)
+    model = model.with_spec(pointer=config.model.pointer)
+    return model.with_tokenizer(lowercase=data.lowercase, max_source_length=source_limit, truncation=data.truncation)
 
 
 def _random_model(config: Config) -> Path:
@@ -39,7 +39,7 @@ def _random_model(config: Config) -> Path:
     source, columns = open_split(data, "train"), columns_of(data)
     chosen = data.columns.model_dump(exclude_none=True).items()
     key = digest(source.fingerprint(), data.limit.train, data.lowercase, settings.model_dump(), config.seed, *chosen)
-    folder = config.folder / f"initial-{key[:10]}"
+    folder = RunFolder(config.folder).random_model(key)
     if not folder.exists():
         console.say(f"Training a tokenizer on {source.name}")
         rows = islice(source.rows(), data.limit.train)

@@ -1,63 +1,84 @@
 """Decodes and scores the test set with the kept model."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.metadata import version
-from pathlib import Path
-from typing import Any
+from typing import cast
 
 from segre_dist import __version__, console
 from segre_dist.data.corpus import Corpus
-from segre_dist.metrics.predictions import read_predictions
-from segre_dist.metrics.scores import evaluate
+from segre_dist.decode.search import Search
+from segre_dist.metrics.scores import Scores, means
 from segre_dist.model.folder import ModelFolder
 from segre_dist.parallel.world import StoppedTogether, World
 from segre_dist.readers.jsonl import write_rows
+from segre_dist.report.run import score_predictions
 from segre_dist.store.atomic import atomic_file
-from segre_dist.store.records import read_record, write_record
+from segre_dist.store.records import digest_of_files
+from segre_dist.store.run_folder import RunFolder, set_aside
+from segre_dist.store.stamp import Stamp
 from segre_dist.summarizer import Summarizer, Summary, Version
 from segre_dist.train.stage import Stage
-from segre_dist.train.validation import summarize_corpus
+from segre_dist.train.stamps import predictions_stamp
+from segre_dist.train.validation import chooses_revisions, summarize_corpus
 
-VERSION = 1  # of scores.json and predictions.unfinished.json
+
+def _test(stage: Stage) -> tuple[ModelFolder, Corpus, Search]:
+    model, search = ModelFolder.open(stage.folder.model), stage.search
+    if chooses_revisions(stage):
+        search = replace(search, revisions=model.generation["revisions"])
+    return model, cast(Corpus, stage.data.test), search
 
 
-def score_test_set(stage: Stage, corpus: Corpus, world: World) -> dict[str, Any]:
-    """Writes predictions.jsonl and scores.json, unless they are there for this model, data and settings."""
-    predictions, scores = stage.folder / "predictions.jsonl", stage.folder / "scores.json"
-    model = ModelFolder.open(stage.model_folder)
-    search, revisions = stage.search, (model if stage.chooses_revisions else stage.pretrained).extras.revisions
-    stamp = {"model": model.fingerprint, "data": corpus.digest, "decode": {**search.stamp(), "revisions": revisions}}
-    current = predictions.exists() and scores.exists() and read_record(scores, VERSION)["stamp"] == stamp
-    if world.agreed(current):
-        console.say(f"test: complete in {predictions}")
-        return world.agreed(read_record(scores, VERSION) if world.is_main else {})
+def _stamp(stage: Stage) -> Stamp:
+    return predictions_stamp(stage, *_test(stage))
 
-    unfinished = stage.folder / "predictions.unfinished.json"
-    found = world.agreed(_read_unfinished(unfinished, stamp) if world.is_main else {})
+
+def is_scored(stage: Stage) -> bool:
+    """Whether the predictions and their scores are there, whole, and of this model, data and settings."""
+    return stage.folder.has_own_predictions() and not _stamp(stage).differences(stage.folder.scores.read()["stamp"])
+
+
+def set_stale_scores_aside(stage: Stage) -> None:
+    folder, scores = stage.folder, stage.folder.scores.read()
+    if scores and scores["stamp"]["the trained model's hash"] != ModelFolder.open(folder.model).digest():
+        moved = [set_aside(path) for path in (folder.scores.path, folder.predictions) if path.exists()]
+        console.say(f"The test results are of an earlier model, and are now in {' and '.join(map(str, moved))}.")
+
+
+def score_test_set(stage: Stage, world: World) -> Scores | None:
+    """Writes the predictions and their scores. Rank 0 gets those of each document."""
+    folder, (model, corpus, search), stamp = stage.folder, _test(stage), world.on_main(_stamp, stage)
+    found = world.on_main(_read_unfinished, folder, stamp)
     summarizer = Summarizer.load(model, stage.config.train.precision, world.device)
     missing = [index for index in range(len(corpus)) if index not in found]
-    found |= summarize_corpus(summarizer, corpus, missing, search, revisions, world, "test")
+    found |= summarize_corpus(summarizer, corpus, missing, search, world, "test")
     if len(found) < len(corpus):
-        if world.is_main:
-            write_record(unfinished, VERSION, {"stamp": stamp, "summaries": {i: asdict(x) for i, x in found.items()}})
+        world.on_main(
+            folder.unfinished.write, {"stamp": stamp.values, "summaries": {i: asdict(x) for i, x in found.items()}}
+        )
         console.say(f"test: stopped after {len(found):,} of {len(corpus):,} documents")
         raise StoppedTogether
-    if world.is_main:
-        summaries = (found[index] for index in range(len(corpus)))
-        scores.unlink(missing_ok=True)  # so that old scores never stand beside new predictions
-        with atomic_file(predictions) as partial, partial.open("w") as stream:
-            write_rows(
-                stream,
-                (one.row(corpus.id(i), corpus.document(i), corpus.summary(i)) for i, one in enumerate(summaries)),
-            )
-        packages = {name: version(name) for name in ("torch", "transformers")} | {"segre-dist": __version__}
-        write_record(scores, VERSION, {**evaluate(read_predictions(predictions)), "stamp": stamp, "packages": packages})
-        unfinished.unlink(missing_ok=True)
-    return world.agreed(read_record(scores, VERSION) if world.is_main else {})
+    if not world.is_main:
+        return None
+    if folder.predictions.exists() and not folder.has_own_predictions():
+        console.warn(f"{folder.predictions} is not what this run wrote, and is now {set_aside(folder.predictions)}.")
+    folder.scores.path.unlink(missing_ok=True)  # so that old scores never stand beside new predictions
+    with atomic_file(folder.predictions) as partial, partial.open("w") as stream:
+        write_rows(
+            stream, (found[i].row(corpus.id(i), corpus.document(i), corpus.summary(i)) for i in range(len(corpus)))
+        )
+    scores = score_predictions(folder.predictions)
+    facts = {"overlap": stage.data.overlap(), "step": folder.selection.read()["step"], "stamp": stamp.values}
+    packages = {name: version(name) for name in ("torch", "transformers")} | {"segre-dist": __version__}
+    folder.scores.write(
+        means(scores.only("rouge")) | facts | {"checksum": digest_of_files([folder.predictions]), "packages": packages}
+    )
+    folder.unfinished.path.unlink(missing_ok=True)
+    return scores
 
 
-def _read_unfinished(path: Path, stamp: dict[str, Any]) -> dict[int, Summary]:
-    if not path.exists() or (stored := read_record(path, VERSION))["stamp"] != stamp:
+def _read_unfinished(folder: RunFolder, stamp: Stamp) -> dict[int, Summary]:
+    if not (stored := folder.unfinished.read()) or stamp.differences(stored["stamp"]):
         return {}
     return {
         int(index): Summary([Version(**version) for version in one["versions"]], one["truncated"], one["chosen"])

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from segre_dist.errors import UserError
+from segre_dist.errors import Missing, UserError
 from segre_dist.readers.lines import File
 from segre_dist.readers.row import Row
 
@@ -30,12 +30,25 @@ def is_saved_dataset(folder: Path) -> bool:
     return (folder / "state.json").is_file() and (folder / "dataset_info.json").is_file()
 
 
-def open_dataset(location: str, split: str, config: str | None) -> Any:
+def open_dataset(location: str, split: str, config: str | None) -> tuple[Any, list[Path]]:
+    """With a folder's files. They are streamed, since `datasets` finds its cached copy by the card alone."""
     import datasets  # slow to import, and files do not need it
 
+    folder = Path(location)
     try:
-        if is_saved_dataset(Path(location)):
-            return datasets.load_from_disk(location)
-        return datasets.load_dataset(location, config, split=split)
+        if is_saved_dataset(folder):
+            return datasets.load_from_disk(location), sorted(path for path in folder.iterdir() if path.is_file())
+        if not folder.is_dir():
+            return datasets.load_dataset(location, config, split=split), []
+        builder = datasets.load_dataset_builder(location, config)
+        rows, files = builder.as_streaming_dataset(split), builder.config.data_files[split]
+        return rows, [*map(Path, files), *folder.glob("README.md")]
     except (OSError, ValueError, datasets.exceptions.DatasetsError) as error:
-        raise UserError(f"cannot load the data set {location}: {' '.join(str(error).split())}") from error
+        raise Missing(f"cannot load the data set {location}: {' '.join(str(error).split())}") from error
+
+
+def dataset_rows(dataset: Any, name: str) -> Iterator[Row]:
+    try:
+        yield from numbered(dataset, name)
+    except (OSError, ValueError, TypeError, pa.ArrowException) as error:
+        raise UserError(f"cannot read the data set {name}: {' '.join(str(error).split())}") from error

@@ -1,6 +1,5 @@
 """Where rows come from: a file of any format, a folder, or a Hugging Face data set."""
 
-import hashlib
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,13 +7,13 @@ from functools import partial
 from pathlib import Path
 
 from segre_dist.config import Split
-from segre_dist.errors import UserError
+from segre_dist.errors import Missing, UserError
 from segre_dist.readers import arrow, delimited, jsonl, plain
 from segre_dist.readers.columns import Columns
 from segre_dist.readers.folders import DATA_SUFFIXES, find_split
 from segre_dist.readers.lines import File
 from segre_dist.readers.row import Row
-from segre_dist.store.records import digest
+from segre_dist.store.records import digest_of_files
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
@@ -37,7 +36,7 @@ def open_source(
     """A `split` needs summaries. Plain text is one document for each file, or `by_line` one on each line."""
     path = Path(location).expanduser()
     if not (path.exists() or (split and is_hub_name(location))):
-        raise UserError(f"there is no file or folder {location}.")
+        raise Missing(f"there is no file or folder {location}.")
     found = find_split(path, split) if path.is_dir() else [path] if path.exists() else location
     if isinstance(found, list):
         files = list(map(File.at, found))
@@ -45,9 +44,10 @@ def open_source(
             wanted = plain.partner(lone[0], plain.TARGETS[lone[0].suffix])
             raise UserError(f"{lone[0].name} needs its summaries in {wanted.name}.")
         return open_files(files, columns, by_line, str(found[0] if len(found) == 1 else path))
-    dataset = arrow.open_dataset(str(found), split or "train", config)
+    dataset, paths = arrow.open_dataset(str(found), split or "train", config)
     name = f"{found} ({split})" if split else str(found)
-    return Source(name, lambda: dataset._fingerprint, lambda: columns.checked(arrow.numbered(dataset, name)))
+    fingerprint = partial(digest_of_files, paths) if paths else lambda: dataset._fingerprint
+    return Source(name, fingerprint, lambda: columns.checked(arrow.dataset_rows(dataset, name)), paths)
 
 
 def open_files(files: Sequence[File], columns: Columns, by_line: bool, name: str) -> Source:
@@ -55,15 +55,7 @@ def open_files(files: Sequence[File], columns: Columns, by_line: bool, name: str
         return columns.checked(row for file in files for row in _read(file, columns, by_line))
 
     paths = [one.path for file in files for one in (file, _targets(file)) if one]
-    return Source(name, partial(fingerprint, paths), rows, paths)
-
-
-def fingerprint(paths: Sequence[Path]) -> str:
-    def of_content(path: Path) -> str:
-        with path.open("rb") as stream:
-            return hashlib.file_digest(stream, "sha256").hexdigest()
-
-    return of_content(paths[0]) if len(paths) == 1 else digest([(path.name, of_content(path)) for path in paths])
+    return Source(name, partial(digest_of_files, paths), rows, paths)
 
 
 def _targets(file: File) -> File | None:

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import cycle
-from pathlib import Path
 
 import matplotlib.style
 from matplotlib.artist import Artist
@@ -14,7 +13,6 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from segre_dist.console import printable
-from segre_dist.store.atomic import atomic_file
 
 _MOST_MARKERS = 40  # a longer series is a bare line
 _MOST_TICKS = 12
@@ -54,10 +52,8 @@ class Plot:
         text = stream.getvalue()
         return text[text.index("<svg") :]
 
-    def write(self, folder: Path) -> None:
-        """NAME.svg."""
-        with atomic_file(folder / f"{self.name}.svg") as partial:
-            partial.write_bytes(self.svg.encode())
+    def files(self) -> dict[str, str]:
+        return {"svg": self.svg}
 
     def _draw(self, axes: Axes) -> None:
         drawn: list[tuple[Artist, str]] = []

@@ -1,69 +1,106 @@
 """The report of one run, from the files in its folder. It loads no model unless a metric needs one."""
 
-from collections.abc import Collection, Iterator, Mapping
+__lazy_modules__ = ["segre_dist.model.folder"]
+
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-import yaml
-
+from segre_dist.data.overlap import overlap_warnings
 from segre_dist.errors import UserError
 from segre_dist.metrics import bootstrap
-from segre_dist.metrics.output import provenance, write_documents
+from segre_dist.metrics.output import provenance
 from segre_dist.metrics.predictions import read_predictions
 from segre_dist.metrics.registry import needed_fields
 from segre_dist.metrics.scores import Scores, score
-from segre_dist.metrics.settings import Settings, run_model
+from segre_dist.metrics.settings import Settings
+from segre_dist.model.folder import ModelFolder
 from segre_dist.readers.jsonl import read_rows
 from segre_dist.readers.row import Row
 from segre_dist.report.analysis import calibration_section, ngram_section, score_section
 from segre_dist.report.cases import case_section, sample_section
 from segre_dist.report.curves import read_log, training_section
-from segre_dist.report.page import FILES_FOLDER, Section, write_page
+from segre_dist.report.page import Section, write_page
 from segre_dist.report.tables import Table
-from segre_dist.store.records import read_record
-
-# The modules that write these files load torch, so the names and the version that this reads stand here too.
-_PREDICTIONS, _LOG, _SELECTION, _SCORES = "predictions.jsonl", "metrics.jsonl", "model/selection.json", "scores.json"
-_RECORD_VERSION = 1
+from segre_dist.store.run_folder import RunFolder, flattened, saved_settings
+from segre_dist.store.stamp import UNKNOWN
 
 
-def write_run_report(folder: Path, metrics: Collection[str] = ()) -> Path:
-    """Writes report.html and report/, and returns the page's path.
+def write_run_report(
+    path: Path, metrics: Collection[str] = (), scores: Scores | None = None, overlap: Mapping[str, int] | None = None
+) -> Path:
+    """Writes the page and its files, and returns the page's path. A run passes on the `scores` that it has just made.
 
     `metrics` can add what is slow: bertscore, bartscore, and ece on every document.
     """
-    if not any((folder / name).is_file() for name in (_PREDICTIONS, _LOG, f"mle/{_LOG}")):
-        raise UserError(f"{folder} has nothing to report yet: it holds neither {_PREDICTIONS} nor {_LOG}.")
+    folder = RunFolder(path)
+    if not any(file.is_file() for file in (folder.predictions, folder.metrics, folder.mle.metrics)):
+        raise UserError(
+            f"{path} has nothing to report yet: it holds neither {folder.predictions.name} nor {folder.metrics.name}."
+        )
     training = [
-        training_section(title, name, read_log(stage / _LOG), _record(stage / _SELECTION).get("step"))
-        for title, name, stage in [("MLE stage", "mle", folder / "mle"), ("Training", "training", folder)]
-        if (stage / _LOG).is_file()
+        training_section(title, name, read_log(stage.metrics), stage.selection.read().get("step"))
+        for title, name, stage in [("MLE stage", "mle", folder.mle), ("Training", "training", folder)]
+        if stage.metrics.is_file()
     ]
-    facts = _stored_facts(folder)
-    if (folder / _PREDICTIONS).is_file():
-        scores = _test_scores(folder / _PREDICTIONS, metrics)
+    stored, outcome = folder.scores.read(), folder.training.read()
+    warnings = overlap_warnings({**outcome.get("overlap", {}), **stored.get("overlap", {}), **(overlap or {})})
+    recipe = saved_settings(folder.config)
+    # Decoding may have changed since validation chose the model.
+    facts = {
+        "recipe": recipe,
+        "validation": {
+            key: x
+            for key, x in outcome.get("validation_stamp", {}).items()
+            if key.startswith("decode.") and x != UNKNOWN
+        },
+    }
+    is_stale = bool(stored) and _is_of_another_model(folder, stored)
+    if folder.predictions.is_file() and not is_stale:
+        scores = scores or score_predictions(folder.predictions, metrics)
         estimates = scores.estimates()
         sections = [
             score_section(scores, estimates),
             *training,
-            calibration_section(scores.predictions, run_model(folder), whole="ece" in metrics),
+            calibration_section(scores.predictions, folder.vocabulary(), whole="ece" in metrics),
             ngram_section(scores, estimates),
             case_section(scores),
         ]
-        signatures = {**scores.signatures, "interval": bootstrap.signature(0)}
-        facts = {"scoring": signatures | provenance(scores), **facts}
-        write_documents(scores, folder / FILES_FOLDER / "documents.jsonl")
+        if folder.has_own_predictions():
+            facts = {"test": {**stored["stamp"], "packages": stored["packages"]}, **facts}
+        elif recipe:
+            warnings.append(
+                f"{folder.predictions.name} is not what this run wrote, so the test scores are not the run's."
+            )
+        facts = {"scoring": {**scores.signatures, "interval": bootstrap.signature(0), **provenance(scores)}, **facts}
     else:
-        validation = _record(folder / _SELECTION).get("validation") or {}
-        missing = Section("Test scores", ["This run has decoded no test set. segre run does that if data.test is set."])
-        sections = [missing, *training, sample_section(validation.get("samples", []))]
-    settings = Table("settings", "What made these numbers", ["setting", "value"], list(_flat(facts)))
+        why = (
+            "The stored test scores are of an earlier model, and are left out."
+            if is_stale
+            else "This run has decoded no test set."
+        )
+        missing = Section("Test scores", [f"{why} segre run decodes it if data.test is set."])
+        samples = (folder.selection.read().get("validation") or {}).get("samples", [])
+        sections = [missing, *training, sample_section(samples)]
+    rows = [(key, str(value)) for key, value in flattened(facts) if value is not None]
+    settings = Section(
+        "Settings", [Table("settings", "What made these numbers", ["setting", "value"], rows)] if rows else []
+    )
     return write_page(
-        folder, f"Run {folder.resolve().name}", [*sections, Section("Settings", [settings] if facts else [])]
+        folder, f"Run {path.resolve().name}", [Section("Warnings", warnings), *sections, settings], scores
     )
 
 
-def _test_scores(path: Path, extra: Collection[str]) -> Scores:
+def _is_of_another_model(folder: RunFolder, scores: Mapping[str, Any]) -> bool:
+    if "step" in scores:
+        return scores["step"] != folder.selection.read().get("step", scores["step"])
+    return (
+        bool(folder.vocabulary())
+        and ModelFolder.open(folder.model).digest() != scores["stamp"]["the trained model's hash"]
+    )
+
+
+def score_predictions(path: Path, extra: Collection[str] = ()) -> Scores:
     """With every quick metric that the rows have the fields for. Tokens are read for the calibration section."""
     first = next(read_predictions(path))
     row = next(read_rows(path))
@@ -72,25 +109,3 @@ def _test_scores(path: Path, extra: Collection[str]) -> Scores:
     if first.versions and Row(row.get(("versions",))[0], row.where).find(("tokens",)):
         fields.add("tokens")
     return score(read_predictions(path, fields), metrics - {"ece"}, Settings())
-
-
-def _record(path: Path) -> dict[str, Any]:
-    return read_record(path, _RECORD_VERSION) if path.is_file() else {}
-
-
-def _stored_facts(folder: Path) -> dict[str, Any]:
-    """The recipe is shown as it is stored, since another release may have written it."""
-    stored, path = _record(folder / _SCORES), folder / "config.yaml"
-    facts = {"test": {**stored["stamp"], "packages": stored["packages"]}} if stored else {}
-    try:
-        return facts | ({"recipe": yaml.safe_load(path.read_bytes())} if path.is_file() else {})
-    except yaml.YAMLError as error:
-        raise UserError(f"{path} is not valid YAML: {error}") from None
-
-
-def _flat(facts: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for key, value in facts.items():
-        if isinstance(value, Mapping):
-            yield from _flat(value, f"{prefix}{key}.")
-        elif value is not None:
-            yield f"{prefix}{key}", str(value)

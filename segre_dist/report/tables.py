@@ -6,10 +6,8 @@ import io
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from segre_dist.console import printable
-from segre_dist.store.atomic import atomic_file
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*_\[\]|~$]")
@@ -112,12 +110,9 @@ class Table:
             ]
         )
 
-    def write(self, folder: Path) -> None:
-        """NAME.csv, NAME.md and NAME.tex."""
-        # Excel reads a CSV file as UTF-8 only after a byte order mark.
-        for suffix, text in {"csv": "\ufeff" + self.csv(), "md": self.markdown(), "tex": self.latex()}.items():
-            with atomic_file(folder / f"{self.name}.{suffix}") as partial:
-                partial.write_bytes(text.encode())
+    def files(self) -> dict[str, str]:
+        """By suffix. Excel reads a CSV file as UTF-8 only after a byte order mark."""
+        return {"csv": "\ufeff" + self.csv(), "md": self.markdown(), "tex": self.latex()}
 
 
 def cell_parts(cell: Cell) -> list[str]:

@@ -11,8 +11,10 @@ from segre_dist import recipe
 from segre_dist.errors import UserError, suggestion
 from segre_dist.recipe import Setting
 from segre_dist.shipped import shipped
-from segre_dist.sweep.folder import SWEEP_FILE, read_sweep
+from segre_dist.store.run_folder import SweepFolder
+from segre_dist.sweep.folder import read_sweep, shared_folders
 from segre_dist.sweep.grid import Point, Sweep, label_of, point_folder
+from segre_dist.sweep.sharing import shared_names
 
 _FIELDS = ("title", "base", "settings", "grid", "points", "marks", "by_revision")
 _MOST_POINTS = 1000  # SLURM's default limit for an array
@@ -25,12 +27,12 @@ def is_sweep(name: str) -> bool:
     path = Path(name)
     if path.is_file():
         return any(key in ("grid", "points") for key, _, _ in recipe.entries(recipe.read_yaml(path), path))
-    return (path / SWEEP_FILE).is_file() or (shipped("recipes/sweeps") / f"{name}.yaml").is_file()
+    return SweepFolder(path).settings.path.is_file() or (shipped("recipes/sweeps") / f"{name}.yaml").is_file()
 
 
 def load_sweep(name: str, overrides: Sequence[str] = ()) -> Sweep:
     """`name` may also be a sweep's folder, which holds the points as they were when it was last started."""
-    if (Path(name) / SWEEP_FILE).is_file():
+    if SweepFolder(Path(name)).settings.path.is_file():
         if overrides:
             raise UserError(f"{name} is a sweep's folder, whose settings are fixed. Name its YAML file to change them.")
         return read_sweep(Path(name))
@@ -62,11 +64,15 @@ def load_sweep(name: str, overrides: Sequence[str] = ()) -> Sweep:
         if not points:
             is_named = any("output_dir" in layer for layer in layers)
             folder = (config.folder if is_named else Path(f"{config.folder}-{file.path.stem}")).absolute()
+            existing = shared_folders(folder)
         if (place := point_folder(folder, variant, values)) in points:
             raise UserError(f"{file.path} has the point {label_of(variant, values)} twice.")
-        points[place] = Point(variant, values, config.changed(output_dir=str(place)))
+        shared = {kind: existing.get(name, name) for kind, name in shared_names(config).items()}
+        points[place] = Point(variant, values, config.changed(output_dir=str(place)), shared)
     by_revision = file.text("by_revision").lower() in ("true", "yes", "on")
-    return Sweep(file.text("title") or file.path.stem, folder, list(points.values()), file.marks(), by_revision)
+    return Sweep(
+        file.text("title") or file.path.stem, SweepFolder(folder), list(points.values()), file.marks(), by_revision
+    )
 
 
 class _File:

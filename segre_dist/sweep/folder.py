@@ -1,77 +1,89 @@
-"""A sweep's folder: sweep.json, a run folder for each point under points/, and what they share under shared/."""
+"""A sweep's folder: every point's settings, a run folder for each, and the folders that they share."""
 
 import os
 import uuid
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal, NamedTuple
 
 from segre_dist.config import Config
-from segre_dist.recipe import checked
-from segre_dist.store.records import digest, read_record, write_record
+from segre_dist.errors import UserError
+from segre_dist.recipe import checked, load_config
+from segre_dist.store.migrate import is_implied_smoothing
+from segre_dist.store.run_folder import RunFolder, SweepFolder
 from segre_dist.sweep.grid import Point, Sweep, point_folder
-from segre_dist.sweep.sharing import mle_name, pool_name, untrained_name, without_consents
-
-VERSION = 1  # of sweep.json and outcome.json
-SWEEP_FILE, _OUTCOME_FILE = "sweep.json", "outcome.json"
+from segre_dist.sweep.queue import queued_jobs
+from segre_dist.sweep.sharing import shared_names
 
 
 def write_sweep(sweep: Sweep) -> None:
-    """Fixes each point's settings, so that an edit of the YAML files cannot change a job that is waiting."""
-    points = [
-        {"variant": point.variant, "values": point.values, "config": point.config.model_dump(exclude={"output_dir"})}
-        for point in sweep.points
+    """Fixes each point's settings. Those of a job in SLURM's queue cannot change."""
+    RunFolder(sweep.folder.path).check_own_page()
+    stored = read_sweep(sweep.folder.path).points if sweep.folder.settings.path.exists() else []
+    if changed := [index for index, point in enumerate(stored) if [point] != sweep.points[index : index + 1]]:
+        for job, indices in queued_jobs(sweep.folder).items():
+            if waiting := [stored[index] for index in changed if index in indices]:
+                raise UserError(
+                    f"Job {job} is in the queue for the point {waiting[0].label}, whose settings this would change. "
+                    "Wait for it, cancel it with scancel, or choose another output_dir."
+                )
+    known = {point.label: point for point in stored}
+    for point in sweep.points:
+        if point != known.get(point.label):
+            point.folder.outcome.path.unlink(missing_ok=True)
+    points = [vars(point) | {"config": point.config.model_dump(exclude={"output_dir"})} for point in sweep.points]
+    sweep.folder.settings.write(
+        {"title": sweep.title, "marks": sweep.marks, "by_revision": sweep.by_revision, "points": points}
+    )
+
+
+def read_sweep(path: Path) -> Sweep:
+    folder = SweepFolder(path.absolute())
+    fields, points = folder.settings.read(), []
+    for point in (stored := fields.pop("points")):
+        settings, objective = point["config"], point["config"]["objective"]
+        if "shared" not in point and is_implied_smoothing(objective["name"], objective["label_smoothing"]):
+            del objective["label_smoothing"]
+        place = point_folder(folder.path, point["variant"], point["values"])
+        points.append(
+            Point(**{"shared": {}} | point | {"config": checked(Config, settings).changed(output_dir=str(place))})
+        )
+    return Sweep(
+        **fields, folder=folder, points=points if "shared" in stored[0] else _with_found_folders(folder, points)
+    )
+
+
+def _with_found_folders(folder: SweepFolder, points: list[Point]) -> list[Point]:
+    """Format 1 did not record the shared folders. The points' links and the untrained runs' settings tell them."""
+    found, names = {}, [shared_names(point.config) for point in points]
+    for run in map(RunFolder, folder.shared.glob("untrained-*")):
+        if run.config.exists():
+            found[shared_names(load_config(str(run.config)))["untrained"]] = run.path.name
+    for point, own in zip(points, names, strict=True):
+        found |= {
+            own[kind]: x.readlink().name for kind, x in _links(point.config).items() if kind in own and x.is_symlink()
+        }
+    return [
+        replace(x, shared={kind: found.get(name, name) for kind, name in own.items()})
+        for x, own in zip(points, names, strict=True)
     ]
-    fields = {"title": sweep.title, "marks": sweep.marks, "by_revision": sweep.by_revision, "points": points}
-    write_record(sweep.folder / SWEEP_FILE, VERSION, fields)
 
 
-def read_sweep(folder: Path) -> Sweep:
-    folder = folder.absolute()
-    fields, points = read_record(folder / SWEEP_FILE, VERSION), []
-    for point in fields.pop("points"):
-        config = checked(Config, point.pop("config"))
-        points.append(Point(**point, config=config.changed(output_dir=str(point_folder(folder, **point)))))
-    return Sweep(**fields, folder=folder, points=points)
+def shared_folders(path: Path) -> dict[str, str]:
+    """Those that the sweep in `path` has, by today's names for them. Another release may have chosen others."""
+    points = read_sweep(path).points if SweepFolder(path).settings.path.exists() else []
+    return {name: point.shared.get(kind, name) for point in points for kind, name in shared_names(point.config).items()}
 
 
-def link_shared(sweep: Sweep, config: Config) -> None:
-    """The run finds its MLE stage and its pool where any run has them."""
-    for name, shared in {"mle": mle_name(config), "candidates": pool_name(config)}.items():
-        if shared:
-            target, link = sweep.folder / "shared" / shared, config.folder / f".{uuid.uuid4().hex}"
+def _links(config: Config) -> dict[str, Path]:
+    return {"mle": RunFolder(config.folder).mle.path, "candidates": RunFolder(config.folder).candidates}
+
+
+def link_shared(sweep: Sweep, point: Point, config: Config) -> None:
+    """The run finds its MLE stage and its pool where any run has them. One that has trained keeps those that it had."""
+    for kind, link in _links(config).items():
+        if kind in shared_names(config) and not (link.exists() and RunFolder(config.folder).has_trained()):
+            target, new = sweep.folder.shared / point.shared[kind], config.folder / f".{uuid.uuid4().hex}"
             for folder in (target, config.folder):
                 folder.mkdir(parents=True, exist_ok=True)
-            link.symlink_to(os.path.relpath(target, config.folder), target_is_directory=True)
-            link.replace(config.folder / name)
-
-
-def untrained_folder(sweep: Sweep, point: Point) -> Path:
-    return sweep.folder / "shared" / untrained_name(point.config)
-
-
-def has_scores(config: Config) -> bool:
-    """Of the test set if the run has one, and else of validation."""
-    return (config.folder / ("scores.json" if config.data.has("test") else "training.json")).exists()
-
-
-class Outcome(NamedTuple):
-    status: Literal["finished", "failed", "unfinished"]
-    reason: str = ""
-
-
-def _settings_hash(config: Config) -> str:
-    return digest(without_consents(config).model_dump(exclude={"output_dir"}, exclude_defaults=True))
-
-
-def read_outcome(point: Point) -> Outcome:
-    path = point.folder / _OUTCOME_FILE
-    stored = read_record(path, VERSION) if path.exists() else {}
-    return Outcome(**stored) if stored.pop("settings", None) == _settings_hash(point.config) else Outcome("unfinished")
-
-
-def write_outcome(point: Point, outcome: Outcome) -> None:
-    write_record(point.folder / _OUTCOME_FILE, VERSION, {**outcome._asdict(), "settings": _settings_hash(point.config)})
-
-
-def missing_points(sweep: Sweep) -> list[int]:
-    return [index for index, point in enumerate(sweep.points) if read_outcome(point).status != "finished"]
+            new.symlink_to(os.path.relpath(target, config.folder), target_is_directory=True)
+            new.replace(link)

@@ -2,19 +2,19 @@
 
 from functools import cache
 
-from transformers import BartConfig
-
 from segre_dist import console
 from segre_dist.config import FROM_SCRATCH, Config, DataConfig
 from segre_dist.data.pool import pool_bytes
 from segre_dist.data.splits import open_split
 from segre_dist.decode.search import DEFAULT_MAX_LENGTH
 from segre_dist.errors import UserError
+from segre_dist.model.backbones import architecture_of
 from segre_dist.model.folder import ModelFolder
 from segre_dist.model.scratch import scratch_shape
-from segre_dist.sweep.folder import read_outcome
-from segre_dist.sweep.grid import Sweep
-from segre_dist.sweep.sharing import mle_name, pool_name, untrained_name
+from segre_dist.model.spec import ModelSpec
+from segre_dist.sweep.grid import Point, Sweep
+from segre_dist.sweep.results import read_outcome
+from segre_dist.sweep.sharing import untrained
 from segre_dist.train.disk import Footprint, size_in_words
 
 _open_model = cache(ModelFolder.open)
@@ -31,7 +31,7 @@ def list_points(sweep: Sweep) -> None:
             kept, disk = kept + size.model, f"{size_in_words(size.model + 2 * size.checkpoint)} while it trains"
             passing.append(2 * size.checkpoint)
             disk += f", {size_in_words(size.model)} after"
-            shared |= _shared_bytes(config)
+            shared |= _shared_bytes(point)
         except UserError as error:
             unknown.add(str(error))
         console.show(f"{index}  {point.label}  {read_outcome(point).status}  {disk}")
@@ -39,22 +39,27 @@ def list_points(sweep: Sweep) -> None:
         console.warn(f"The totals leave out what cannot be opened here. {reason}")
     kept += sum(shared.values())
     console.say(
-        f"Disk in {sweep.folder}: {size_in_words(kept + sum(passing))} if all points train at once, "
+        f"Disk in {sweep.folder.path}: {size_in_words(kept + sum(passing))} if all points train at once, "
         f"{size_in_words(kept + max(passing, default=0))} one after another, and {size_in_words(kept)} at the end."
     )
 
 
-def _shape(config: Config) -> BartConfig:
+def _shape(config: Config) -> ModelSpec:
     model = config.model
-    return scratch_shape(model.scratch) if model.name == FROM_SCRATCH else _open_model(model.name).config
+    return (
+        ModelSpec(architecture_of(scratch_shape(model.scratch)))
+        if model.name == FROM_SCRATCH
+        else _open_model(model.name).spec
+    )
 
 
-def _shared_bytes(config: Config) -> dict[str, int]:
-    plain = Footprint.of(config.changed(objective={"name": "mle"}), _shape(config))
-    sizes = {untrained_name(config): plain.model}
-    if mle := mle_name(config):
+def _shared_bytes(point: Point) -> dict[str, int]:
+    config = point.config
+    plain = Footprint.of(untrained(config), _shape(config))
+    sizes = {point.shared["untrained"]: plain.model}
+    if mle := point.shared.get("mle"):
         sizes[mle] = plain.model + plain.checkpoint
-    if pool := pool_name(config):
+    if pool := point.shared.get("candidates"):
         documents = config.data.limit.train or _count_rows(config.data)
         stored = {} if config.model.name == FROM_SCRATCH else _open_model(config.model.name).generation
         length = config.decode.max_length or stored.get("max_length") or DEFAULT_MAX_LENGTH

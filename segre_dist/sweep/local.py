@@ -14,9 +14,10 @@ from segre_dist.errors import UserError
 from segre_dist.parallel.launch import find_launch
 from segre_dist.store.atomic import remove_folders
 from segre_dist.store.lock import Busy, Lock
-from segre_dist.sweep.folder import Outcome, missing_points, read_outcome, write_outcome, write_sweep
+from segre_dist.sweep.folder import write_sweep
 from segre_dist.sweep.grid import Sweep
 from segre_dist.sweep.report import write_sweep_report
+from segre_dist.sweep.results import Outcome, read_outcome
 
 
 def run_points(sweep: Sweep) -> None:
@@ -24,10 +25,10 @@ def run_points(sweep: Sweep) -> None:
     if (launch := find_launch()) and launch.size > 1:
         raise UserError("`segre sweep` starts its own ranks, one for each GPU. Under a launcher, add --index.")
     write_sweep(sweep)
-    missing = missing_points(sweep)
+    missing = [index for index, point in enumerate(sweep.points) if read_outcome(point).status != "finished"]
     console.say(f"{len(sweep.points) - len(missing)} of {len(sweep.points)} points are finished")
     for index in missing:
-        arguments = ["-m", "segre_dist", "sweep", str(sweep.folder), f"--index={index}"]
+        arguments = ["-m", "segre_dist", "sweep", str(sweep.folder.path), f"--index={index}"]
         with subprocess.Popen([sys.executable, *_launcher(sweep.points[index].config.engine), *arguments]) as job:
             while job.poll() is None:
                 time.sleep(0.1)  # not the event's own `wait`, whose lock the signal handler needs
@@ -48,15 +49,16 @@ def _launcher(engine: str | None) -> list[str]:
 def conclude_sweep(sweep: Sweep) -> None:
     """For when no job of the sweep is left. A point that was killed, or never started, could not record its failure."""
     write_sweep(sweep)
-    for point in sweep.points:
-        if read_outcome(point).status == "unfinished":
+    outcomes = [read_outcome(point) for point in sweep.points]
+    for index, point in enumerate(sweep.points):
+        if outcomes[index].status == "unfinished":
             with suppress(Busy):  # someone has started it again
-                Lock(point.folder).release()
-                write_outcome(point, Outcome("failed", "Its job, or one that it waited for, ended without a result."))
-    if not missing_points(sweep):
-        remove_folders(sweep.folder.glob("shared/mle-*/checkpoints/step-*"))
-    console.show(f"\nReport: {write_sweep_report(sweep.folder)}")
-    if missing := missing_points(sweep):
-        raise UserError(
-            f"{len(missing)} of {len(sweep.points)} points have no result. The same command tries them again."
-        )
+                Lock(point.folder.path).release()
+                outcomes[index] = Outcome("failed", "Its job, or one that it waited for, ended without a result.")
+                point.folder.outcome.write(outcomes[index]._asdict())
+    if not (missing := sum(outcome.status != "finished" for outcome in outcomes)):
+        for point in sweep.points:
+            remove_folders(point.folder.mle.saved_checkpoints())
+    console.show(f"\nReport: {write_sweep_report(sweep.folder.path, outcomes)}")
+    if missing:
+        raise UserError(f"{missing} of {len(sweep.points)} points have no result. The same command tries them again.")

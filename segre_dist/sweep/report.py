@@ -7,35 +7,52 @@ from pathlib import Path
 from typing import Any
 
 from segre_dist import console
+from segre_dist.data.overlap import overlap_warnings
 from segre_dist.metrics.registry import MEASURES
 from segre_dist.metrics.rouge import Rouge
 from segre_dist.metrics.scores import version_name
 from segre_dist.report.page import Section, write_page
 from segre_dist.report.plots import Plot, Series
 from segre_dist.report.tables import Cell, Number, Table, cell_parts
+from segre_dist.store.run_folder import RunFolder
 from segre_dist.sweep.folder import read_sweep
 from segre_dist.sweep.grid import Point, Sweep, label_of
-from segre_dist.sweep.results import AVERAGE, Result, point_result, untrained_results
+from segre_dist.sweep.results import AVERAGE, Outcome, Result, read_outcome, result_of, untrained_results
 
 _Y_LABEL = "mean of ROUGE-1, -2 and -Lsum"
 _PRINTED_COLUMNS = 7  # those that fit a terminal
 _LOG_SPAN = 10  # values that span more than this factor get a logarithmic axis
 
 
-def write_sweep_report(folder: Path) -> Path:
+def write_sweep_report(folder: Path, outcomes: Sequence[Outcome] = ()) -> Path:
     """Also prints the table."""
     sweep = read_sweep(folder)
-    results, untrained = [point_result(point) for point in sweep.points], untrained_results(sweep)
-    table = _table(sweep, [*results, *untrained])
-    failures = [f"{one.label} failed: {one.outcome.reason}" for one in results if one.outcome.status == "failed"]
+    pairs = zip(sweep.points, outcomes or map(read_outcome, sweep.points), strict=True)
+    results, untrained = (
+        [result_of(point.label, point.config, outcome) for point, outcome in pairs],
+        untrained_results(sweep),
+    )
+    table = _table(sweep, everyone := [*results, *untrained])
+    failures = [f"{one.label} {one.outcome.status}: {one.outcome.reason}" for one in everyone if one.outcome.reason]
+    warnings = _warnings(everyone)
     printed = ([cell_parts(cell)[0] for cell in row[:_PRINTED_COLUMNS]] for row in table.rows)
     console.show_table(table.header[:_PRINTED_COLUMNS], printed)
-    for failure in failures:
-        console.show(failure)
+    for line in [*warnings, *failures]:
+        console.show(line)
     scored = [(point, one) for point, one in zip(sweep.points, results, strict=True) if one.final]
     levels = {one.label: one.final[AVERAGE].value for one in untrained if one.final}
     plots = [_plot(sweep, scored, levels)] if scored else []
-    return write_page(folder, sweep.title, [Section("Results", [table, *plots]), Section("Failures", failures)])
+    return write_page(
+        RunFolder(folder),
+        sweep.title,
+        [Section("Warnings", warnings), Section("Results", [table, *plots]), Section("Failures", failures)],
+    )
+
+
+def _warnings(results: Sequence[Result]) -> list[str]:
+    found = [line for one in results for line in overlap_warnings(one.record.get("overlap", {}))]
+    test_sets = {one.record["stamp"]["the test data's hash"] for one in results if "stamp" in one.record}
+    return list(dict.fromkeys(found)) + ["The rows differ in their test data, or in its tokens."] * (len(test_sets) > 1)
 
 
 def _table(sweep: Sweep, results: Sequence[Result]) -> Table:

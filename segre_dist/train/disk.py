@@ -3,17 +3,19 @@
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from safetensors import SafetensorError
-from transformers import BartConfig
 
 from segre_dist.config import Config
 from segre_dist.errors import UserError
 from segre_dist.model.seq2seq import Seq2Seq
+from segre_dist.model.spec import ModelSpec
 from segre_dist.model.weights import count_parameters
 from segre_dist.objectives import objective_class
+from segre_dist.train.stage import Stage
 
 
 def size_in_words(size: float) -> str:
@@ -27,11 +29,20 @@ class Footprint(NamedTuple):
     checkpoint: int
 
     @classmethod
-    def of(cls, config: Config, shape: BartConfig) -> Self:
+    def of(cls, config: Config, spec: ModelSpec) -> Self:
         objective = objective_class(config.objective)
-        model = 4 * count_parameters(Seq2Seq, shape, objective.revises)
+        spec = replace(spec, revises=objective.revises)
+        model = 4 * count_parameters(Seq2Seq, spec)
         copies = 4 if objective.uses_candidates and config.candidates.momentum else 3
-        return cls(model, copies * model + 4 * objective.side_parameters(config.objective, shape))
+        return cls(model, copies * model + 4 * objective.side_parameters(config.objective, spec))
+
+
+def check_disk(stage: Stage) -> None:
+    """A new checkpoint is whole before the old one goes, so a run that saves twice needs room for two."""
+    size, folder = Footprint.of(stage.config, stage.start.spec), stage.folder
+    saves_twice = stage.steps > stage.config.train.save_every or folder.saved_checkpoints()
+    checkpoints = 0 if not stage.steps else 2 if saves_twice else 1
+    require_space(folder.path, checkpoints * size.checkpoint + size.model, [folder.checkpoints, folder.model])
 
 
 def require_space(folder: Path, needed: int, replaced: Iterable[Path]) -> None:

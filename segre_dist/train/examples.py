@@ -15,7 +15,8 @@ from segre_dist.model.weights import ReadWeight, follow
 from segre_dist.objectives.base import Example, Objective, Sample
 from segre_dist.parallel.engine import Engine
 from segre_dist.parallel.world import StoppedTogether
-from segre_dist.train.stage import Stage, State
+from segre_dist.store.run_folder import TrainState
+from segre_dist.train.stage import Stage
 
 
 class Examples:
@@ -25,7 +26,7 @@ class Examples:
         self._stage, self._pool = stage, pool
 
     def of(self, document: int) -> Example:
-        corpus, pool = self._stage.train, self._pool
+        corpus, pool = self._stage.data.train, self._pool
         example = Example(corpus.source(document).tokens, corpus.reference(document))
         if pool is None:
             return example
@@ -48,10 +49,10 @@ Draws = tuple[int, np.random.Generator]  # a document, and the generator for its
 class OnlineExamples(Examples):
     """Every few updates, the model or its moving average writes the next pools. A checkpoint's state holds them."""
 
-    def __init__(self, stage: Stage, state: State, engine: Engine, objective: Objective) -> None:
+    def __init__(self, stage: Stage, state: TrainState, engine: Engine, objective: Objective) -> None:
         super().__init__(stage, None)
         self._state, self._engine, self._objective = state, engine, objective
-        self._settings, pretrained, device = stage.config.candidates, stage.pretrained, engine.world.device
+        self._settings, pretrained, device = stage.config.candidates, stage.model, engine.world.device
         self._search = stage.search.for_candidates(self._settings)
         notes = stage.objective.notes(stage.config.objective)
         self._notes = {name: note(stage.config.objective, stage.start, device) for name, note in notes.items()}
@@ -80,7 +81,7 @@ class OnlineExamples(Examples):
         world, stage = self._engine.world, self._stage
         updates = [stage.sampler.batch(step) for step in range(first, first + (self._settings.refresh_every or 1))]
         documents = [document for update in updates for document in update]
-        inference = InferenceModel(stage.pretrained, self._read, world.device, self._engine.dtype)
+        inference = InferenceModel(stage.model, self._read, world.device, self._engine.dtype)
         own = [_stored(example) for example in world.until_stopped(self._write(inference, world.share(documents)))]
         written = list(world.merge(iter(own), len(documents)))
         if len(written) < len(documents):
@@ -105,7 +106,7 @@ class OnlineExamples(Examples):
             yield from self._noted([index for index, _ in batch], examples)
 
     def _noted(self, documents: Sequence[int], examples: Sequence[Example]) -> list[Example]:
-        corpus, tokenizer = self._stage.train, self._stage.pretrained.tokenizer
+        corpus, tokenizer = self._stage.data.train, self._stage.model.tokenizer
         samples = [Sample.of(one, corpus, index, tokenizer) for index, one in zip(documents, examples, strict=True)]
         notes = {name: note(samples) for name, note in self._notes.items()}
         return [replace(one, notes={name: x[place] for name, x in notes.items()}) for place, one in enumerate(examples)]

@@ -3,30 +3,37 @@
 import os
 from collections.abc import Mapping
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from torch.utils.tensorboard import SummaryWriter
 
 from segre_dist.metrics.scores import version_name
 from segre_dist.parallel.world import World
-from segre_dist.readers.jsonl import write_rows
+from segre_dist.readers.jsonl import read_rows, write_rows
+from segre_dist.store.run_folder import RunFolder
 
-METRICS_FILE = "metrics.jsonl"
+
+def unvalidated_row(folder: RunFolder, step: int) -> dict[str, float] | None:
+    """The values that were logged for `step`, unless they came with a validation."""
+    row = next(islice(read_rows(folder.metrics), step - 1, None)).fields
+    return (
+        None
+        if "validation" in row
+        else {key: x for key, x in row.items() if key not in ("step", "validation_at_start")}
+    )
 
 
 class Logs:
-    def __init__(self, folder: Path, first_step: int, world: World) -> None:
+    def __init__(self, folder: RunFolder, first_step: int, world: World) -> None:
         """Forgets what a run that was cut short logged from `first_step` on."""
         self._active = world.is_main
         if self._active:
-            folder.mkdir(parents=True, exist_ok=True)
-            path = folder / METRICS_FILE
+            (path := folder.metrics).parent.mkdir(parents=True, exist_ok=True)
             with path.open("ab+") as rows:
                 rows.seek(0)
                 rows.truncate(sum(map(len, islice(rows, max(first_step - 1, 0)))))
             self._rows = path.open("a")
-            self._board = SummaryWriter(str(folder / "tensorboard"), purge_step=first_step)
+            self._board = SummaryWriter(str(folder.tensorboard), purge_step=first_step)
 
     def write(self, step: int, values: Mapping[str, float], **validations: Mapping[str, Any] | None) -> None:
         """Step 0 is no update and so has no row. Its validation comes again with step 1, as `validation_at_start`."""

@@ -10,7 +10,7 @@ import torch
 
 from segre_dist import console
 from segre_dist.data.pool import Pool
-from segre_dist.decode.inference import InferenceModel
+from segre_dist.model.folder import ModelFolder
 from segre_dist.model.layers import describe_kernels
 from segre_dist.model.precision import resolve_dtype
 from segre_dist.model.seq2seq import Seq2Seq
@@ -19,31 +19,28 @@ from segre_dist.objectives import build_objective
 from segre_dist.parallel.engine import Engine
 from segre_dist.parallel.select import MakeEngine, engine_name
 from segre_dist.parallel.world import StoppedTogether, World
-from segre_dist.store.records import write_record
-from segre_dist.summarizer import Summarizer
 from segre_dist.train import checkpoint
 from segre_dist.train.examples import Examples, OnlineExamples
-from segre_dist.train.logs import Logs
+from segre_dist.train.logs import Logs, unvalidated_row
 from segre_dist.train.memory import peak_memory_gb, release_freed_memory
-from segre_dist.train.selection import best_so_far, forget_earlier_start, keep_model
-from segre_dist.train.stage import RECORD_VERSION, Stage
+from segre_dist.train.resume import resume_point
+from segre_dist.train.schedule import Schedule
+from segre_dist.train.selection import forget_earlier_start, keep_model
+from segre_dist.train.stage import Stage
 from segre_dist.train.update import Updater
-from segre_dist.train.validation import in_words, summarize_corpus, validation_report
+from segre_dist.train.validation import in_words, validate
 
 _MAX_VALIDATION_INTERVAL = 1000
-_OUTCOME = ("meaning", "conditions", "lr", "warmup", "step", "start", "last_score", "stale_validations")
 
 
 class Trainer:
     def __init__(self, stage: Stage, pool: Pool | None, world: World, make_engine: MakeEngine) -> None:
         """Builds the model and brings it to the stage's last checkpoint, if there is one."""
-        config, pretrained = stage.config, stage.pretrained
+        config, pretrained = stage.config, stage.model
         self.stage, self.world = stage, world
-        stored = stage.stored_state()
-        self.state = stored if stored and stored.step else stage.new_state()
-
-        latest = checkpoint.latest(stage.checkpoints)
-        saved = checkpoint.Reader(latest) if latest else None
+        self.state, latest = world.on_main(resume_point, stage)
+        self.state.overlap, self.state.model = stage.data.overlap(), None
+        self.schedule, saved = Schedule(self.state.lr, self.state.warmup), latest and checkpoint.Reader(latest)
         self._saved_step = self.state.step
         self.engine = self._engine(saved.weight if saved else pretrained.load_weights().pop, make_engine)
         self.objective = build_objective(config.objective, pretrained, self.engine.read, world.device)
@@ -53,23 +50,25 @@ class Trainer:
         )
 
         release_freed_memory(world.device)
-        by_length = np.argsort(stage.train.lengths("source") + stage.train.lengths("reference"))
+        by_length = np.argsort(stage.data.train.lengths("source") + stage.data.train.lengths("reference"))
         longest = by_length[-config.train.batch_size :].tolist()
         trial = self.examples.for_rehearsal(longest)
         self.updater.rehearse([self.objective.request(example, np.random.default_rng(0)) for example in trial])
         release_freed_memory(world.device)
         self.best: dict[str, Any] | None = None
         if saved:
-            saved.restore(self.engine, self.objective.side_models)
+            saved.restore(self.engine, self.objective.side_models, self.state.step)
             if self.engine.dtype == torch.float16 and self.state.loss_scale:
                 self.engine.loss_scale = self.state.loss_scale
             console.say(f"{stage.name}: resuming after step {self.state.step}")
-            self.best = world.agreed(best_so_far(stage) if stage.validation and world.is_main else None)
+            self.best = world.on_main(stage.folder.selection.read) or None if stage.data.validation else None
+            if stage.data.validation and stage.is_over(self.state):  # a stopped run that is to end where it stands
+                self.state.unlogged = world.on_main(unvalidated_row, stage.folder, self.state.step)
 
     def _engine(self, read: ReadWeight, make_engine: MakeEngine) -> Engine:
-        config, pretrained, world = self.stage.config, self.stage.pretrained, self.world
-        shape = pretrained.training_config(config.model.dropout)
-        model = build(Seq2Seq, shape, pretrained.extras.revises, read, world.device)
+        config, pretrained, world = self.stage.config, self.stage.model, self.world
+        spec = pretrained.spec.with_dropout(config.model.dropout)
+        model = build(Seq2Seq, spec, read, world.device)
         model.freeze(config.train.freeze)
         model.checkpoint_activations(config.train.activation_checkpointing)
         parameters = sum(parameter.numel() for parameter in model.parameters())
@@ -78,14 +77,14 @@ class Trainer:
             f"{self.stage.name}: {parameters:,} parameters, {dtype} on {world.size} x {world.device.type}, "
             f"engine {engine_name(config, world)}"
         )
-        console.say(f"{self.stage.name}: {describe_kernels(shape, world.device, dtype)}")
+        console.say(f"{self.stage.name}: {describe_kernels(spec.backbone, world.device, dtype)}")
         world.barrier()
         return make_engine(model, config.train, dtype, world)
 
     def run(self) -> None:
         stage, state, world = self.stage, self.state, self.world
         batch_size = stage.config.train.batch_size
-        console.say(f"{stage.name}: {stage.steps:,} updates of up to {batch_size} documents; {state.schedule}")
+        console.say(f"{stage.name}: {stage.steps:,} updates of up to {batch_size} documents; {self.schedule}")
         first_step = state.step + 1 if state.step and state.unlogged is None else state.step
         with closing(self.engine), closing(Logs(stage.folder, first_step, world)) as logs:
             try:
@@ -100,14 +99,18 @@ class Trainer:
                 keep_model(stage, self.engine, state.step, None)
         peaks = ", ".join(f"{peak:.1f}" for peak in world.gather(peak_memory_gb(world.device)))
         console.say(f"{stage.name}: peak memory of each rank, in GB: {peaks}")
-        if world.is_main:
-            write_record(stage.record, RECORD_VERSION, {key: getattr(state, key) for key in _OUTCOME})
-        world.barrier()
+        world.on_main(self._conclude)
+
+    def _conclude(self) -> None:
+        folder = self.stage.folder
+        self.state.model, self.state.online = ModelFolder.open(folder.model).digest(), []
+        folder.training.write(asdict(self.state))
+        checkpoint.remove_others(folder, self.state.step)
 
     def _train(self, logs: Logs) -> None:
         stage, state, config = self.stage, self.state, self.stage.config
         interval = config.validation.every or min(stage.sampler.steps_per_epoch, _MAX_VALIDATION_INTERVAL)
-        if state.step == 0 and stage.validation:
+        if state.step == 0 and stage.data.validation:
             if self.world.is_main:
                 forget_earlier_start(stage)
             state.start = self._validate()
@@ -118,7 +121,7 @@ class Trainer:
                     state.unlogged = self._update(state.step + 1)
                     state.step += 1
                     advance(note=f"loss {state.unlogged['loss']:.4f}")
-                due = stage.validation and (state.step % interval == 0 or state.step >= stage.steps)
+                due = stage.data.validation and (state.step % interval == 0 or state.step >= stage.steps)
                 start, report = state.start if state.step == 1 else None, self._validate() if due else None
                 logs.write(state.step, state.unlogged, validation_at_start=start, validation=report)
                 state.unlogged = None
@@ -129,20 +132,17 @@ class Trainer:
 
     def _save(self, logs: Logs) -> None:
         logs.sync()
-        folder, state = self.stage.checkpoints, self.state
+        state = self.state
         state.loss_scale = self.engine.loss_scale if self.engine.dtype == torch.float16 else None
-        if state.step == self._saved_step:
-            checkpoint.replace_state(folder, asdict(state), self.world)
-        else:
-            checkpoint.save(folder, asdict(state), self.engine, self.objective.side_models)
+        checkpoint.save(self.stage.folder, state, self._saved_step, self.engine, self.objective.side_models)
         self._saved_step = state.step
 
     def _update(self, step: int) -> dict[str, float]:
         started = time.perf_counter()
         documents, rngs = zip(*self.stage.sampler.batch(step), strict=True)
         requests = list(map(self.objective.request, self.examples.for_step(step, documents), rngs))
-        ids = [self.stage.train.id(index) for index in documents]
-        values = self.updater.update(step, ids, requests, self.state.schedule.rate(step))
+        ids = [self.stage.data.train.id(index) for index in documents]
+        values = self.updater.update(step, ids, requests, self.schedule.rate(step))
         self.examples.after_update()
         release_freed_memory(self.world.device)
         speed = len(documents) / (time.perf_counter() - started)
@@ -150,7 +150,7 @@ class Trainer:
 
     def _validate(self) -> dict[str, Any]:
         stage, state = self.stage, self.state
-        report = self._decode_validation()
+        report = validate(stage, self.engine, state)
         release_freed_memory(self.world.device)
         # A resumed run meets again the steps that it had not saved, and the best may be among them.
         competes = state.step or stage.config.validation.step_0_competes
@@ -162,18 +162,3 @@ class Trainer:
         state.last_score = report["score"]
         console.say(f"{stage.name}: step {state.step}, {in_words(report)}; the best is step {best_step}")
         return report
-
-    def _decode_validation(self) -> dict[str, Any]:
-        """The decoding copy of the model lives only for this call."""
-        stage, corpus = self.stage, self.stage.validation
-        if corpus is None:
-            raise RuntimeError("This stage has no validation data.")
-        summarizer = Summarizer(
-            InferenceModel(stage.pretrained, self.engine.read, self.world.device, self.engine.dtype)
-        )
-        subset, revisions = stage.validation_subset, stage.revisions_to_validate(self.state.step)
-        found = summarize_corpus(summarizer, corpus, subset, stage.search, revisions, self.world, "validation")
-        if len(found) < len(subset):
-            raise StoppedTogether
-        summaries = [found[index] for index in subset]
-        return validation_report(summaries, corpus, stage, revisions, self.state.start)

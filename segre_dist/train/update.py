@@ -3,7 +3,8 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -11,6 +12,7 @@ from torch import Tensor
 from segre_dist.model.batch import Request, ScoreBatch
 from segre_dist.model.folder import ModelFolder
 from segre_dist.objectives.base import Objective
+from segre_dist.objectives.coverage import coverage_count, coverage_sum
 from segre_dist.parallel.engine import Engine
 from segre_dist.train.sampler import dropout_seed, plan_update
 
@@ -25,6 +27,12 @@ class Updater:
     pretrained: ModelFolder
     micro_batch_tokens: int
     seed: int
+
+    @cached_property
+    def _weights(self) -> dict[str, float]:
+        config = self.objective.config
+        coverage = {"loss_coverage": config.coverage_weight * config.nll_weight} if config.coverage_weight else {}
+        return self.objective.weights | coverage
 
     def update(self, step: int, ids: Sequence[str], requests: Sequence[Request], rate: float) -> dict[str, float]:
         """Every rank passes all requests of the update, and gets the same means and gradient norm."""
@@ -47,8 +55,10 @@ class Updater:
         counts: Counter[str] = Counter()
         for request in requests:
             counts.update(self.objective.counts(request))
+            if "loss_coverage" in self._weights:
+                counts["loss_coverage"] += coverage_count(self.objective, request)
         # Each sum is divided once, by its count over the whole update, so no split of the batch changes the result.
-        factors = {name: weight / counts.get(name, len(requests)) for name, weight in self.objective.weights.items()}
+        factors = {name: weight / counts.get(name, len(requests)) for name, weight in self._weights.items()}
 
         plan = plan_update([request.size for request in requests], world.size, self.micro_batch_tokens)[world.rank]
         filler = min(requests, key=lambda request: request.size)
@@ -60,7 +70,7 @@ class Updater:
             sums.append(torch.stack(list(part.values())).double() * bool(items))
         totals = world.sum(torch.stack(sums).sum(0)).tolist()
         means = {name: total / counts.get(name, len(requests)) for name, total in zip(part, totals, strict=True)}
-        loss = sum(weight * means[name] for name, weight in self.objective.weights.items())
+        loss = sum(weight * means[name] for name, weight in self._weights.items())
 
         if not math.isfinite(loss):
             own = [
@@ -85,10 +95,13 @@ class Updater:
 
     def _accumulate(self, requests: Sequence[Request], factors: dict[str, float]) -> dict[str, Tensor]:
         pretrained = self.pretrained
-        batch = ScoreBatch.of(requests, pretrained.special, pretrained.extras.revision_memory, self.engine.world.device)
+        requests = [replace(one, coverage=True) for one in requests] if "loss_coverage" in self._weights else requests
+        batch = ScoreBatch.of(requests, pretrained.special, pretrained.spec.revision_memory, self.engine.world.device)
         scores = self.engine.forward(batch)
         with self.engine.autocast():
             sums = self.objective.sums(requests, batch, scores)
-        terms = [sums[name] * factors.get(name, 0.0) for name in self.objective.weights]
+        if scores.coverage_N is not None:
+            sums["loss_coverage"] = coverage_sum(requests, batch, scores.coverage_N)
+        terms = [sums[name] * factors.get(name, 0.0) for name in self._weights]
         self.engine.backward(torch.stack(terms).sum())
         return {name: value.detach() for name, value in sums.items()}

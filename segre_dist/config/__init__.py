@@ -1,28 +1,28 @@
 """Every setting, with its type, default and meaning."""
 
 import os
-from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import (
-    AfterValidator,
-    BaseModel,
-    ConfigDict,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    SerializeAsAny,
+    field_validator,
     model_validator,
 )
+from pydantic.fields import FieldInfo
 
-from segre_dist.errors import suggestion
+from segre_dist.config.objectives import AnyObjectiveConfig, ObjectiveConfig, objective_config
+from segre_dist.config.section import EVERYTHING, Affects, Section, Share
 
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
 RevisionMemory = Literal["source+draft", "draft"]
 Split = Literal["train", "validation", "test"]
-Share = Annotated[float, Field(ge=0, le=1)]
 Mbr = Literal["off", "versions", "beams", "diverse"]
 Truncation = Literal["head", "head_tail"]
 Overlap = Literal["stop", "drop", "keep"]
@@ -30,53 +30,17 @@ Freeze = Literal["nothing", "encoder"]
 
 FROM_SCRATCH = "from_scratch"  # as a model's name
 
-# Where an objective's defaults are not SeGRe's. BRIO's and GOLD's are their authors' for CNN/DailyMail.
-OBJECTIVE_DEFAULTS: dict[str, dict[str, Any]] = {
-    "mle": {"nll_weight": 1.0},
-    "brio": {"er_weight": 10.0, "nll_weight": 0.1, "label_smoothing": 0.1, "scale": 1.0, "alpha": 2.0},
-    "gold_p": {"nll_weight": 1.0, "label_smoothing": 0.1, "reward_floor": 1.0},
-    "gold_s": {"nll_weight": 1.0, "label_smoothing": 0.1, "importance_floor": 0.1},
-    "slic": {"nll_weight": 1.0, "scale": 1.0, "alpha": 0.0, "margin": 1.0, "quality": "latent"},
-}
-
-
-def _name_or_code(*names: str) -> AfterValidator:
-    """One of the names, or module:attribute for a user's own code."""
-
-    def check(value: str) -> str:
-        if value not in names and ":" not in value:
-            raise ValueError(f"{value} is unknown. {suggestion(value, names)} Your own is named as module:attribute")
-        return value
-
-    return AfterValidator(check)
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
-
-    def flat(self, prefix: str = "") -> dict[str, Any]:
-        """The values by their dotted keys."""
-        values: dict[str, Any] = {}
-        for name, value in self:
-            values |= value.flat(f"{prefix}{name}.") if isinstance(value, Section) else {prefix + name: value}
-        return values
-
-    def changed(self, **changes: Any) -> Self:
-        """A copy with other values, which are not checked. A section takes a dictionary of its own changes."""
-        inner = {name: getattr(self, name).changed(**x) for name, x in changes.items() if isinstance(x, dict)}
-        return self.model_copy(update=changes | inner)
-
-    @classmethod
-    def settings(cls, prefix: str = "") -> Iterator[tuple[str, Any]]:
-        """Each dotted key with its pydantic field."""
-        for name, field in cls.model_fields.items():
-            if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
-                yield from field.annotation.settings(f"{prefix}{name}.")
-            else:
-                yield prefix + name, field
+_NOTHING, _WEIGHTS = Affects(), Affects("weights")
+_DECODED = Affects("validation", "predictions")
+_HASHED = Affects(*EVERYTHING, stamped=False)
+_HASHED_TRAIN = Affects("candidates", "weights", stamped=False)
+_HASHED_VALIDATION, _HASHED_TEST = Affects("validation", stamped=False), Affects("predictions", stamped=False)
+_MAY_CHANGE = Affects("weights", stamped=False)
 
 
 class ScratchConfig(Section):
+    affects = _HASHED
+
     tokens: Literal["subwords", "words"] = "subwords"
     """Byte-level BPE `subwords`, or `words` with an unknown word for the rest."""
     vocabulary: Annotated[int, Field(ge=4)] = 32_000
@@ -96,29 +60,31 @@ class ScratchConfig(Section):
 
 
 class ModelConfig(Section):
-    name: str = "facebook/bart-large-cnn"
+    name: Annotated[str, _HASHED] = "facebook/bart-large-cnn"
     """A BART or PEGASUS checkpoint, or a trained model: a hub name or a folder. Or `from_scratch`."""
-    dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
+    dropout: Annotated[Annotated[float, Field(ge=0, lt=1)] | None, _WEIGHTS] = None
     """Residual dropout, and a cap on the other kinds, so 0 turns all off. Default: the checkpoint's."""
-    revision_memory: RevisionMemory = "source+draft"
+    revision_memory: Annotated[RevisionMemory, _WEIGHTS] = "source+draft"
     """What the decoder attends to when it revises: `source+draft`, or `draft` as in Eq. 4."""
-    drafts: Annotated[int, Field(ge=1, le=64)] = 1
+    drafts: Annotated[int, Field(ge=1, le=64), _WEIGHTS] = 1
     """How many drafts the second encoder reads at once: the one to revise, and others from a diverse search."""
-    pointer: bool = False
+    pointer: Annotated[bool, _HASHED] = False
     """Add a pointer-generator head, which copies from what the decoder attends to."""
     scratch: ScratchConfig = ScratchConfig()
 
 
 class Limits(Section):
-    train: PositiveInt | None = None
+    train: Annotated[PositiveInt | None, _HASHED_TRAIN] = None
     """Use only the first so many training documents."""
-    validation: PositiveInt | None = None
+    validation: Annotated[PositiveInt | None, _HASHED_VALIDATION] = None
     """Use only the first so many validation documents."""
-    test: PositiveInt | None = None
+    test: Annotated[PositiveInt | None, _HASHED_TEST] = None
     """Use only the first so many test documents."""
 
 
 class ColumnNames(Section):
+    affects = _HASHED
+
     document: str | None = None
     """Default: the first of `document`, `article`, `text`, `dialogue`, `source` and `src` that the data has."""
     summary: str | None = None
@@ -126,6 +92,8 @@ class ColumnNames(Section):
 
 
 class Holdout(Section):
+    affects = _HASHED
+
     validation: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """Share of the documents in `data.train` to take out for validation."""
     test: Annotated[float, Field(ge=0, lt=1)] = 0.0
@@ -135,20 +103,20 @@ class Holdout(Section):
 
 
 class DataConfig(Section):
-    train: str
+    train: Annotated[str, _HASHED_TRAIN]
     """A file, a folder or a hub name, in one of the formats that docs/data.md lists."""
-    validation: str | None = None
+    validation: Annotated[str | None, _HASHED_VALIDATION] = None
     """The same for validation. Without it, the last model is kept."""
-    test: str | None = None
+    test: Annotated[str | None, _HASHED_TEST] = None
     """The same for testing. Without it, `segre run` ends after training."""
     holdout: Holdout = Holdout()
     columns: ColumnNames = ColumnNames()
-    config: str | None = None
+    config: Annotated[str | None, _HASHED] = None
     """The configuration of a Hugging Face data set, such as `3.0.0`."""
     limit: Limits = Limits()
-    skip_blank: bool = False
+    skip_blank: Annotated[bool, _HASHED] = False
     """Skip and count blank training and validation rows, and keep blank test rows. Otherwise each is an error."""
-    overlap: Overlap = "stop"
+    overlap: Annotated[Overlap, _HASHED_TRAIN] = "stop"
     """Where test documents also stand in the training data: `stop`, `drop` them from training, or `keep` them."""
     lowercase: bool = False
     """Lower-case all text. The trained model remembers this."""
@@ -156,7 +124,7 @@ class DataConfig(Section):
     """Cut documents to this many tokens. Default: the model's limit."""
     truncation: Truncation | None = None
     """Keep a long document's `head`, or its `head_tail` in halves. It must be set if over a quarter would be lost."""
-    max_summary_length: Annotated[int, Field(ge=3)] = 256
+    max_summary_length: Annotated[int, Field(ge=3), Affects("candidates", "weights")] = 256
     """Cut training references to this many tokens, or to the model's limit if that is lower."""
 
     def has(self, split: Split) -> bool:
@@ -173,13 +141,15 @@ class DataConfig(Section):
 
 
 class CandidatesConfig(Section):
+    affects = Affects("candidates", "weights")
+
     count: PositiveInt = 16
     """Candidates for each document. Their lengths and n-gram blocking come from `decode`."""
     groups: PositiveInt | None = None
     """Groups of diverse beam search; 1 is plain beam search. Default: one for each candidate."""
     diversity_penalty: NonNegativeFloat = 1.0
     """What a token loses for each beam of an earlier group that took it at the same step."""
-    file: str | None = None
+    file: Annotated[str | None, _WEIGHTS, _HASHED_TRAIN] = None
     """Take the first `count` for each document from BRIO's files: a `.out` file, or its JSON files or their folder."""
     refresh_every: PositiveInt | None = None
     """Make no stored pool. Instead, every so many updates, the model in training writes the candidates for the next."""
@@ -204,68 +174,12 @@ class CandidatesConfig(Section):
         return self
 
 
-class ObjectiveConfig(Section):
-    name: Annotated[str, _name_or_code("segre", *OBJECTIVE_DEFAULTS)] = "segre"
-    """`segre`, or a baseline with one encoder: `mle`, `brio`, `gold_p`, `gold_s` or `slic`. Their defaults differ."""
-    er_weight: NonNegativeFloat = 1.0
-    """Weight of the loss over candidates: SeGRe's expected reward, or BRIO's or SLiC's ranking."""
-    nll_weight: NonNegativeFloat = 0.05
-    """Weight of the loss on the reference: its negative log-likelihood, GOLD's loss or SLiC's KL divergence."""
-    nll_reduction: Literal["mean", "sum"] = "mean"
-    """`mean` over tokens, or `sum` over each reference as in Eq. 2."""
-    label_smoothing: Share = 0.0
-    """Share of the NLL's target that is spread over the vocabulary."""
-    coverage_weight: NonNegativeFloat = 0.0
-    """Weight of the coverage loss, relative to the reference's NLL."""
-    lexical_reward: Annotated[str, _name_or_code("rouge1", "new_tokens", "synonyms")] = "rouge1"
-    """The gain in `rouge1` F1 over token ids; `new_tokens`, which is Eq. 7; or that with WordNet's `synonyms`."""
-    semantic_reward: Literal["encoders", "bertscore"] = "encoders"
-    """The gain in nearness among the momentum `encoders`' states (Eq. 6), or in `bertscore` F1."""
-    semantic_share: Share = 0.5
-    """Weight of the semantic reward against the lexical one (xi in Eq. 8). At 0 no momentum encoders run."""
-    edit_weight: NonNegativeFloat = 0.0
-    """Weight of an extra reward: how much nearer to the reference a candidate is in normalised edit distance."""
-    agreement_weight: NonNegativeFloat = 0.0
-    """Weight of an extra reward: how much a candidate agrees with the rest of its pool."""
-    momentum: Share = 0.5
-    """Share of the momentum encoders that each update keeps (mu in Eq. 12)."""
-    scale: PositiveFloat = 5.0
-    """Candidates are weighted by softmax(scale * log P / length^alpha). Eq. 10 has scale 1."""
-    alpha: NonNegativeFloat = 1.0
-    """The exponent in that formula. Eq. 10 has 0."""
-    draft_rate: Share = 0.25
-    """Share of documents whose candidates are scored as drafts and not as revisions."""
-    quality: Literal["rouge_mean", "rouge_harmonic", "bertscore", "latent"] = "rouge_mean"
-    """What BRIO and SLiC rank by: the mean of three ROUGE scores, the harmonic mean of -1 and -2, or a similarity."""
-    margin: NonNegativeFloat = 0.001
-    """Of BRIO's and SLiC's hinge losses."""
-    slic_loss: Literal["rank", "margin", "list", "reward"] = "rank"
-    """SLiC's calibration loss: `rank`, `margin`, `list` or `reward`."""
-    regularizer: Literal["kl", "nll"] = "kl"
-    """SLiC's loss on the reference: the `kl` divergence from the starting model, or the `nll`."""
-    importance_floor: Share = 0.0
-    """GOLD's least importance weight (u)."""
-    reward_floor: NonNegativeFloat = 0.0
-    """GOLD's least reward for a token (c)."""
-    sync_every: PositiveInt = 5000
-    """Updates between refreshes of the copy that gives GOLD's importance weights."""
-    bertscore_model: str = "FacebookAI/roberta-large"
-    """For BERTScore as a reward or a quality."""
-    bertscore_layer: PositiveInt | None = None
-    """Its layer. Default: the usual one for that model."""
-    wordnet: str | None = None
-    """A folder of WordNet's database files, for `synonyms`. Default: NLTK's, which `segre fetch` downloads."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _with_own_defaults(cls, values: dict[str, Any]) -> dict[str, Any]:
-        return OBJECTIVE_DEFAULTS.get(values.get("name", ""), {}) | values
-
-
 class Budget(Section):
-    steps: NonNegativeInt | None = None
+    affects = _WEIGHTS
+
+    steps: Annotated[NonNegativeInt | None, _MAY_CHANGE] = None
     """Updates to make. Setting this clears a recipe's `epochs`."""
-    epochs: NonNegativeInt | None = None
+    epochs: Annotated[NonNegativeInt | None, _MAY_CHANGE] = None
     """Passes over the data. Setting this clears a recipe's `steps`. With neither, `train` makes one and `mle` none."""
     lr: PositiveFloat | None = None
     """The rate is lr * min(step^-0.5, step * warmup^-1.5). By default it peaks at 3.65e-5, or 7e-4 from scratch."""
@@ -279,10 +193,17 @@ class Budget(Section):
         return self
 
 
+class MleStage(Budget):
+    affects = _NOTHING  # the next stage has its model's hash
+
+    label_smoothing: Share | None = None
+    """Default: `objective.label_smoothing` if you set that, and else 0. Setting that clears a recipe's value here."""
+
+
 class TrainConfig(Budget):
     batch_size: PositiveInt = 16
     """Documents in an update, over all ranks."""
-    micro_batch_tokens: PositiveInt = 4096
+    micro_batch_tokens: Annotated[PositiveInt, _NOTHING] = 4096
     """Tokens that a rank takes at a time, in whole documents with their candidates. Lower it to save memory."""
     freeze: Freeze = "nothing"
     """`encoder` keeps the first encoder and the embeddings as they are."""
@@ -290,47 +211,57 @@ class TrainConfig(Budget):
     """AdamW's decay of matrices. Biases and norms have none."""
     max_grad_norm: NonNegativeFloat = 1.0
     """Gradients are clipped to this norm; 0 turns that off."""
-    optimizer: Literal["adamw", "apex"] = "adamw"
+    optimizer: Annotated[Literal["adamw", "apex"], _MAY_CHANGE] = "adamw"
     """PyTorch's fused `adamw`, or the same update by NVIDIA `apex`'s FusedAdam."""
-    precision: Precision = "auto"
+    precision: Annotated[Precision, Affects("predictions"), Affects(*EVERYTHING, stamped=False)] = "auto"
     """For training and decoding in a run: `float32`, `bfloat16`, `float16`, or `auto` for bfloat16 where native."""
-    activation_checkpointing: bool = False
+    activation_checkpointing: Annotated[bool, _NOTHING] = False
     """Compute each layer again in the backward pass, to save memory."""
-    save_every: PositiveInt = 1000
+    save_every: Annotated[PositiveInt, _NOTHING] = 1000
     """Updates between checkpoints. The last update is always saved."""
 
 
 class ValidationConfig(Section):
+    affects = Affects("validation")
+
     size: PositiveInt = 500
     """Documents in the seeded subset that validation decodes."""
     every: PositiveInt | None = None
     """Updates between validations. Default: an epoch, and at most 1000. Step 0 and the last one always have one."""
     patience: PositiveInt | None = None
     """Stop after this many validations in a row without a new best."""
-    revisions: NonNegativeInt = 3
+    revisions: Annotated[NonNegativeInt, _WEIGHTS] = 3
     """Unless `decode.revisions` is set, validation tries up to this many, and the model stores the best number."""
     step_0_competes: bool = True
     """Whether `model/` may stay the untrained model if no later step beats it. Sweeps turn this off."""
 
 
+class Stock(NamedTuple):
+    """An option's name in `transformers`, and so in a checkpoint's generation config."""
+
+    name: str
+
+
 class DecodeOptions(Section):
     """Each means what it does in `transformers`, and defaults to the checkpoint's generation config."""
 
-    beams: Annotated[int, Field(ge=1, le=1024)] | None = None
+    affects = Affects("candidates", "validation", "predictions")
+
+    beams: Annotated[Annotated[int, Field(ge=1, le=1024)] | None, Stock("num_beams"), _DECODED] = None
     """Beam width. Default: the checkpoint's."""
-    revisions: NonNegativeInt | None = None
+    revisions: Annotated[NonNegativeInt | None, _DECODED] = None
     """Most revisions of a draft. Default: the number that validation chose, and 0 for a plain BART."""
-    min_length: NonNegativeInt | None = None
+    min_length: Annotated[NonNegativeInt | None, Stock("min_length")] = None
     """Fewest tokens before the end token, the decoder's start token included. Default: the checkpoint's."""
-    max_length: Annotated[int, Field(ge=2)] | None = None
+    max_length: Annotated[Annotated[int, Field(ge=2)] | None, Stock("max_length")] = None
     """Most tokens, the start and end tokens included. Default: the checkpoint's, or 128 if it has none."""
-    length_penalty: Annotated[float, Field(ge=-10, le=10)] | None = None
+    length_penalty: Annotated[Annotated[float, Field(ge=-10, le=10)] | None, Stock("length_penalty")] = None
     """A finished beam's score is divided by its length to this power. Default: the checkpoint's."""
-    no_repeat_ngram: NonNegativeInt | None = None
+    no_repeat_ngram: Annotated[NonNegativeInt | None, Stock("no_repeat_ngram_size")] = None
     """No n-gram of this size may repeat; 0 turns that off. Default: the checkpoint's."""
-    mbr: Mbr | None = None
+    mbr: Annotated[Mbr | None, _DECODED] = None
     """Keep the text that agrees most with the rest, among the `versions`, a search's `beams` or `diverse` ones."""
-    batch_size: PositiveInt | None = None
+    batch_size: Annotated[PositiveInt | None, _NOTHING] = None
     """Documents in one search. Lower it to save memory. Default: 32, or fewer with many beams."""
 
     @model_validator(mode="after")
@@ -341,28 +272,46 @@ class DecodeOptions(Section):
 
 
 class DecodeConfig(DecodeOptions):
-    lengths_from_data: bool = False
+    lengths_from_data: Annotated[bool, _HASHED] = False
     """Take the length limits that are not set from the training references: their 5th and 99th percentiles."""
 
 
-_ALSO_IN_MLE = {"label_smoothing", "coverage_weight"}
-
-
 class Config(Section):
-    output_dir: str = "runs/segre"
+    output_dir: Annotated[str, _NOTHING] = "runs/segre"
     """The run's folder. A relative one lies under `$SEGRE_SCRATCH` if that is set."""
-    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    seed: Annotated[int, Field(ge=0, lt=2**32), Affects("weights", "validation")] = 0
     """Seeds the data order, the drawn drafts, dropout and the validation subset."""
-    engine: str | None = None
+    engine: Annotated[str | None, _NOTHING] = None
     """`single`, `zero1`, `zero2`, `zero3`, `zero3_offload`, `fsdp` or a DeepSpeed JSON. Several ranks get `zero2`."""
     model: ModelConfig = ModelConfig()
     data: DataConfig
-    mle: Budget = Budget()
+    mle: MleStage = MleStage()
     candidates: CandidatesConfig = CandidatesConfig()
-    objective: ObjectiveConfig = ObjectiveConfig()
+    objective: SerializeAsAny[ObjectiveConfig] = objective_config()
     train: TrainConfig = TrainConfig()
     validation: ValidationConfig = ValidationConfig()
     decode: DecodeConfig = DecodeConfig()
+
+    @field_validator("objective", mode="before")
+    @classmethod
+    def _of_its_own_kind(cls, value: Any) -> Any:
+        return objective_config(**value) if isinstance(value, dict) else value
+
+    @model_validator(mode="before")
+    @classmethod
+    def _all_objectives_start_alike(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """A baseline's default smoothing is not for the MLE stage. That is stored, since a saved value looks chosen."""
+        given, mle = values.get("objective"), dict(values.get("mle", {}))
+        if isinstance(given, dict) and "label_smoothing" not in given and mle.get("label_smoothing") is None:
+            with suppress(ValueError):  # which the field reports
+                mle |= {"label_smoothing": 0.0} if objective_config(**given).label_smoothing else {}
+        return values | {"mle": mle}
+
+    @classmethod
+    def settings(cls) -> dict[str, FieldInfo]:
+        """By dotted key, those of every objective included."""
+        config = cls(data=DataConfig(train=""), objective=AnyObjectiveConfig())
+        return {key: field for key, _, field, _ in config.walk()}
 
     @property
     def folder(self) -> Path:
@@ -372,10 +321,9 @@ class Config(Section):
         """The settings of the MLE stage, if there is one."""
         if not (self.mle.steps or self.mle.epochs):
             return None
-        # Without a baseline's own defaults, so that all objectives start from the same model.
-        own = OBJECTIVE_DEFAULTS.get(self.objective.name, {})
-        inherited = {key: value for key, value in self.objective if key in _ALSO_IN_MLE and value != own.get(key)}
-        objective = ObjectiveConfig(name="mle", **inherited)
         train = dict(self.mle) | {"freeze": "nothing"}
-        validation = {"step_0_competes": True, "revisions": ValidationConfig().revisions}
-        return self.changed(objective=objective, train=train, validation=validation)
+        smoothing = self.objective.label_smoothing if (own := train.pop("label_smoothing")) is None else own
+        objective = objective_config(
+            name="mle", label_smoothing=smoothing, coverage_weight=self.objective.coverage_weight
+        )
+        return self.changed(objective=objective, train=train, validation={"step_0_competes": True})
