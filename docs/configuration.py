@@ -32,7 +32,8 @@ train:
 
 `mle.*` is the budget of an MLE stage that runs before the candidates. It takes its other settings from `train.*`.
 `model.scratch.*` is for `model.name=from_scratch`. The baselines change some defaults of `objective.*`, as
-[baselines.md](baselines.md) lists.
+[baselines.md](baselines.md) lists. Changing `objective.name` drops the `objective.*` values of a recipe that names
+another objective, and a key that the objective does not use brings a warning.
 The table is generated from `segre_dist/config/` by `python docs/configuration.py > docs/configuration.md`.
 
 | Key | Default | Meaning |

@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -10,8 +11,10 @@ import torch
 from hypothesis import settings
 
 import forks
+from segre_dist import stopping
 from segre_dist.pipeline.run import run
 from segre_dist.recipe import load_config
+from segre_dist.train.logs import Logs
 from tiny import random_rows, save_bart, write_jsonl
 
 pytest.register_assert_rewrite("runs")
@@ -28,7 +31,7 @@ CPU = torch.device("cpu")
 _OURS = "/segre_|benchmarks|__main__/"
 os.environ["PYTHONWARNINGS"] = ",".join(f"error::{kind}Warning:{_OURS}" for kind in ("Deprecation", "Future"))
 
-_LONGEST = ["engines", "real_weights", "signals", "benchmarks", "install", "fused", "manual"]
+_LONGEST = ["signals", "engines", "real_weights", "benchmarks", "manual", "install", "fused", "distributed", "stamps"]
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -104,6 +107,25 @@ def go(recipe, tmp_path):
         return tmp_path / name
 
     return go
+
+
+@pytest.fixture
+def stop_after(go, tmp_path):
+    """As `go`, with a signal once that step is logged."""
+
+    def stop_after(last, *overrides):
+        def write(logs, step, *values, real=Logs.write, **validations):
+            real(logs, step, *values, **validations)
+            if step == last:
+                stopping.wanted.set()
+
+        with pytest.MonkeyPatch.context() as patch, pytest.raises(stopping.Stopped):
+            patch.setattr(Logs, "write", write)
+            patch.setattr(stopping, "wanted", threading.Event())
+            go(*overrides)
+        return tmp_path / "run"
+
+    return stop_after
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,8 @@ import yaml
 from conftest import ROOT, command
 from segre_dist import UserError
 from segre_dist.config import Budget
-from segre_dist.recipe import load_config
+from segre_dist.config.objectives import objective_config
+from segre_dist.recipe import load_config, write_recipe
 from segre_dist.train.schedule import Schedule
 
 PAPER = {
@@ -136,3 +137,45 @@ def test_the_configuration_page_is_current():
         command(sys.executable, ROOT / "docs" / "configuration.py").stdout
         == (ROOT / "docs" / "configuration.md").read_text()
     )
+
+
+@pytest.mark.parametrize("saved", [False, True])
+@pytest.mark.parametrize(("first", "second"), [("segre", "brio"), ("brio", "segre"), ("gold_p", "gold_s")])
+def test_another_objective_gets_its_own_defaults(tmp_path, saved, first, second):
+    recipe = "paper_cnndm"
+    if saved:
+        write_recipe(recipe := tmp_path / "config.yaml", load_config("paper_cnndm", [f"objective.name={first}"]))
+    if saved or second != "segre":
+        assert load_config(str(recipe), [f"objective.name={second}"]).objective == objective_config(name=second)
+    brio = load_config(str(recipe), ["objective.name=brio", "objective.scale=3"]).objective
+    assert (brio.er_weight, brio.nll_weight, brio.scale) == (10, 0.1, 3)
+
+
+def test_a_key_that_the_objective_does_not_use_warns_and_is_left_out(capsys):
+    assert load_config("cnndm", ["objective.margin=0.7"]) == load_config("cnndm")
+    assert "objective.name=segre does not use objective.margin" in capsys.readouterr().err
+    with pytest.raises(UserError, match=r"objective\.margin=-1 is not valid"):
+        load_config("cnndm", ["objective.margin=-1"])
+
+
+@pytest.mark.parametrize("name", ["segre", "brio", "gold_p", "slic"])
+def test_only_a_chosen_smoothing_reaches_the_mle_stage_also_through_a_saved_config(tmp_path, name):
+    for given, wanted in [([], 0), (["objective.label_smoothing=0.1"], 0.1)]:
+        write_recipe(
+            path := tmp_path / "config.yaml", config := load_config("demo", [f"objective.name={name}", *given])
+        )
+        assert load_config(str(path)) == config and config.for_mle().objective.label_smoothing == wanted
+        assert load_config(str(path), ["objective.label_smoothing=0.2"]).for_mle().objective.label_smoothing == 0.2
+
+
+@pytest.mark.parametrize(
+    ("overrides", "wanted"),
+    [
+        (["data.test=null", "data.limit.train=9"], "keep"),
+        (["data.test=mine.jsonl"], "stop"),
+        (["data.train=mine.jsonl"], "stop"),
+        (["data.train=mine.jsonl", "data.overlap=keep"], "keep"),
+    ],
+)
+def test_keeping_overlap_does_not_pass_on_to_other_data(overrides, wanted):
+    assert load_config("paper_cnndm", overrides).data.overlap == wanted

@@ -181,3 +181,10 @@ def test_epochs_cover_the_data_and_draws_depend_on_epoch_and_document(documents,
 def test_the_validation_subset_is_seeded():
     assert seeded_subset(1000, 50, 1) == seeded_subset(1000, 50, 1) != seeded_subset(1000, 50, 2)
     assert len(set(seeded_subset(1000, 50, 1))) == 50 and seeded_subset(3, 500, 1) == [0, 1, 2]
+
+
+def test_an_edited_file_under_an_unchanged_card_is_read_again(tmp_path, tokenizer):
+    folder = hub_copy(tmp_path / "corpus", {"default": "data"}, names := ["document", "summary", "id"])
+    for text in ("January", "February"):
+        pq.write_table(pa.table([[text], ["s"], ["a"]], names=names), folder / "data/train-00000-of-00001.parquet")
+        assert load_corpus(DataConfig(train=str(folder)), "train", tokenizer, 20).document(0) == text

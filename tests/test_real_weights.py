@@ -5,7 +5,7 @@ import os
 
 import pytest
 import torch
-from transformers import AutoTokenizer, BartForConditionalGeneration
+from transformers import AutoTokenizer, BartForConditionalGeneration, EncoderDecoderCache
 
 from conftest import CPU, ROOT, command
 from segre_dist import Summarizer
@@ -47,15 +47,24 @@ def test_bart_large_has_the_published_size_and_equal_encoders():
         assert (model.relate(source, draft, draft.lengths) - model.encode(draft)).abs().max() < 1e-3
 
 
+@pytest.fixture(scope="module")
+def large():
+    stock, tokenizer = BartForConditionalGeneration.from_pretrained(LARGE), AutoTokenizer.from_pretrained(LARGE)
+    return stock, tokenizer, Summarizer.from_pretrained(LARGE, "float32")
+
+
 @pytest.mark.parametrize("beams", [1, 4, 16])
-def test_real_articles_equal_transformers_in_any_batch_and_order(real_data, beams):
-    """`transformers` takes a minute for an article at 16 beams. SEGRE_TEST_ARTICLES sets how many are compared."""
+def test_real_articles_equal_transformers_in_any_batch_and_order(real_data, large, monkeypatch, beams):
+    """SEGRE_TEST_ARTICLES sets how many are compared."""
+    # One article's beams have the same source keys, and `generate` spends most of its time on reordering those.
+    monkeypatch.setattr(
+        EncoderDecoderCache, "reorder_cache", lambda x, order: x.self_attention_cache.reorder_cache(order)
+    )
     rows = read_jsonl(real_data / "cnndm" / "test.jsonl")[: int(os.environ.get("SEGRE_TEST_ARTICLES", 3))]
     documents = [row["document"] for row in rows]
-    stock, tokenizer = BartForConditionalGeneration.from_pretrained(LARGE), AutoTokenizer.from_pretrained(LARGE)
+    stock, tokenizer, summarizer = large
     inputs = [tokenizer(document, truncation=True, max_length=1024, return_tensors="pt") for document in documents]
     wanted = [tokenizer.decode(stock.generate(**one, num_beams=beams)[0], skip_special_tokens=True) for one in inputs]
-    summarizer = Summarizer.from_pretrained(LARGE, "float32")
     assert [summary.text for summary in summarizer.summarize(documents, beams=beams)] == wanted
     assert [summary.text for summary in summarizer.summarize(documents[::-1], beams=beams, batch_size=2)] == wanted[
         ::-1

@@ -75,6 +75,6 @@ def test_a_page_holds_its_tables_and_plots_with_text_as_text(tmp_path):
     page = Parsed(path.read_text())
     assert page.cells[::2] == AWKWARD and "svg" in page.tags and "Unused" not in path.read_text()
     assert not page.tags & {"script", "b", "i", "u", "s", "em", "link", "img"}
-    assert {file.name for file in (tmp_path / "report").iterdir()} == {"t.csv", "t.md", "t.tex", "p.svg"}
+    assert {file.name for file in (tmp_path / "report").iterdir()} == {"t.csv", "t.md", "t.tex", "p.svg", "files.json"}
     labels = {node.text for node in ElementTree.parse(tmp_path / "report" / "p.svg").iterfind(".//{*}text")}
     assert {*AWKWARD[:3], "start", "paper", "0.1", "10", "10,000"} <= labels

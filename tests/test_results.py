@@ -1,7 +1,7 @@
 """The results page follows from the stored scores."""
 
 from benchmarks.quality import split
-from benchmarks.quality.__main__ import SCORES, tables
+from benchmarks.quality.__main__ import SCORES, read_scores, tables
 from conftest import ROOT
 from tiny import read_jsonl, write_jsonl
 
@@ -9,8 +9,9 @@ from tiny import read_jsonl, write_jsonl
 def test_the_page_has_the_tables_of_the_stored_scores():
     page = (ROOT / "docs" / "results.md").read_text()
     assert all(table.rows and table.markdown().strip() in page for table in tables(SCORES))
-    for path in SCORES.glob("*.jsonl"):
-        assert sorted(row["id"] for row in read_jsonl(path)) == sorted(split.IDS["test"])
+    drafts = [row for row in read_scores(SCORES) if row["version"] == 0]
+    for system in {row["system"] for row in drafts}:
+        assert sorted(row["id"] for row in drafts if row["system"] == system) == sorted(split.IDS["test"])
 
 
 def test_a_revision_is_compared_with_its_own_draft_by_id(tmp_path):

@@ -57,7 +57,7 @@ def started(tmp_path_factory):
 def slurm(started, tmp_path):
     yield (cluster := Cluster(dict(started), tmp_path))
     print(cluster("squeue", "--states=all", "--format=%i %j %T %r"))
-    cluster("scancel", "--me", "--full", "--signal=KILL")
+    cluster("scancel", "--me")
     cluster.drain()
 
 
@@ -148,3 +148,16 @@ def test_both_sweeps_run_as_arrays_and_survive_a_failure(slurm, recipe, data, tm
     assert ": points --array=2\n" in again and again.count("Job ") == 2
     slurm.drain()
     assert "failed" not in (tmp_path / "lambda/report/sweep.csv").read_text()
+
+
+def test_a_second_submit_queues_nothing_twice_and_changes_no_waiting_job(slurm, recipe, tmp_path):
+    (tmp_path / "site.sh").write_text('SEGRE_SBATCH_POINTS="--hold"\n')
+    slurm.environment["SEGRE_SITE"] = str(tmp_path / "site.sh")
+    (tmp_path / "grid.yaml").write_text(f"base: {recipe}\nsettings: {{objective.name: mle}}\ngrid: {{seed: [1, 2]}}\n")
+    submit = ["segre", "sweep", "grid.yaml", "output_dir=out", "--submit"]
+    first = slurm(*submit).split()[1].rstrip(":")
+    assert "Job " not in slurm(*submit)
+    refused = command(*submit, "train.lr=1", env=slurm.environment, cwd=tmp_path, fails=True).stderr
+    assert f"Job {first} is in the queue for the point seed=1" in refused
+    slurm("scancel", f"{first}_1")
+    assert ": points --array=1,2\n" in slurm(*submit, "seed=1,2,3")

@@ -7,7 +7,7 @@ import pytest
 
 from conftest import FIXTURES
 from runs import column, stored_files
-from segre_dist import Summarizer
+from segre_dist import Summarizer, UserError
 from segre_dist.pipeline.run import run
 from segre_dist.recipe import load_config
 from segre_dist.sweep.definition import load_sweep
@@ -74,3 +74,22 @@ def test_a_finished_sweep_redoes_nothing_and_has_its_table(release, name):
     assert {path: path.read_bytes() for path in before} == before
     assert set((folder / "sweep" / "shared").iterdir()) == shared
     assert (folder / "sweep" / "report" / "sweep.csv").read_bytes() == (folder / "sweep.csv").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [("data.truncation=head_tail", "data.truncation was None"), ("validation.every=1", "validation.every was None")],
+)
+def test_what_its_stamps_lacked_comes_from_its_config(stored, change, message):
+    with pytest.raises(UserError, match=message):
+        run(load_config("run/config.yaml", [change]), "test")
+    before = (stored / "predictions.jsonl").read_bytes()
+    run(load_config("run/config.yaml", ["train.precision=bfloat16"]), "test")
+    assert (stored / "predictions.jsonl").read_bytes() != before
+
+
+def test_a_baselines_saved_config_still_finds_its_mle_stage(release):
+    point = release("0.3.0") / "sweep/points/objective.name=brio"
+    before = (point / "scores.json").read_bytes()
+    run(load_config(str(point / "config.yaml"), [f"output_dir={point}"]), "test")
+    assert (point / "scores.json").read_bytes() == before

@@ -11,6 +11,7 @@ from segre_dist.sweep.folder import read_sweep, write_sweep
 from segre_dist.sweep.local import conclude_sweep
 from segre_dist.sweep.point import run_point
 from segre_dist.sweep.sharing import shared_names
+from tiny import random_rows, read_jsonl, write_jsonl
 
 
 def mle_name(config):
@@ -142,3 +143,25 @@ def test_the_command_lists_runs_and_repeats_only_what_failed(sweep, data, tmp_pa
     (tmp_path / "late.jsonl").write_bytes((data / "validation.jsonl").read_bytes())
     assert command(*call, cwd=tmp_path).stderr.count("Point ") == 1
     assert [row["status"] for row in table(grid.folder.path)] == ["finished"] * 3
+
+
+def test_a_table_never_mixes_an_old_test_set_with_a_new_one(sweep, tmp_path):
+    test = write_jsonl(tmp_path / "test.jsonl", random_rows(2, 8))
+    grid = sweep("grid: {train.lr: [1e-3, 2e-3]}", f"data.test={test}", "objective.name=mle", "train.steps=1")
+    run_point(grid, grid.points[0])
+    write_jsonl(test, random_rows(2, 9))
+    run_point(grid, grid.points[1])
+    with pytest.raises(UserError, match="1 of 2 points have no result"):
+        conclude_sweep(grid)
+    rows = [(row["status"], bool(row["ROUGE-1"])) for row in table(grid.folder.path)]
+    assert rows == [("outdated", False), ("finished", True), ("finished", True)]
+    run_point(grid, grid.points[0])
+    conclude_sweep(grid)
+    assert {read_jsonl(path)[0]["id"] for path in grid.folder.path.glob("*/*/predictions.jsonl")} == {"9-0"}
+    test.unlink()  # the results can still be shown where the data is not at hand
+    conclude_sweep(grid)
+
+
+def test_points_with_another_precision_share_nothing(sweep):
+    grid = sweep("grid: {train.precision: [float32, bfloat16]}", "mle.steps=1")
+    assert len({name for point in grid.points for name in point.shared.values()}) == 6
