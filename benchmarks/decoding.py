@@ -14,8 +14,9 @@ from benchmarks.peer_search import Decoded, timed
 from segre_dist import Summarizer
 from segre_dist.config import CandidatesConfig, DecodeOptions
 from segre_dist.data.tokenizer import Tokens
+from segre_dist.decode.encoded import EncodedBatch
 from segre_dist.decode.inference import InferenceModel
-from segre_dist.decode.revise import EncodedBatch, draft_candidates
+from segre_dist.decode.revise import draft_candidates
 from segre_dist.decode.search import Search
 from segre_dist.model.folder import ModelFolder
 from segre_dist.model.precision import default_device, resolve_dtype
@@ -88,7 +89,8 @@ def revisions(model: str, documents: Sequence[str], dtype: str) -> tuple[Revised
         batch, everyone = EncodedBatch(inference, sources, search), range(len(sources))
         drafts = [found[0].text.tokens for found in batch.search(everyone)]
         mark()
-        revised = batch.revise(everyone, drafts)[0][0].text.tokens
+        batch.read(everyone, drafts)
+        revised = batch.search(everyone)[0][0].text.tokens
         mark()
         return not np.array_equal(revised, drafts[0]), marks[-2] - marks[-3], marks[-1] - marks[-2]
 

@@ -3,7 +3,6 @@ output_dir: runs/cnndm_128
 model:
   name: facebook/bart-large-cnn
   dropout: 0
-  drafts: 5
 data:
   train: data
   limit:
@@ -11,8 +10,6 @@ data:
   truncation: head
 candidates:
   count: 8
-objective:
-  agreement_weight: 0.5
 train:
   epochs: 1
   batch_size: 4

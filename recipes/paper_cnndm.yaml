@@ -25,3 +25,4 @@ validation:
 decode:
   beams: 16
   revisions: 3
+  reviser: generate

@@ -2,7 +2,7 @@
 
 __lazy_modules__ = ["segre_dist.summarizer"]  # so that the command line starts without torch
 __version__ = "0.3.0"
-__all__ = ["Summarizer", "Summary", "UserError", "Version"]
+__all__ = ["Candidate", "Summarizer", "Summary", "UserError", "Version"]
 
 from segre_dist.errors import UserError
-from segre_dist.summarizer import Summarizer, Summary, Version
+from segre_dist.summarizer import Candidate, Summarizer, Summary, Version

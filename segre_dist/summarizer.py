@@ -1,7 +1,7 @@
 """The public interface for writing summaries."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from itertools import chain, repeat, tee
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -31,10 +31,29 @@ class Version:
 
 
 @dataclass(frozen=True)
+class Candidate(Version):
+    """A finished beam or a sample."""
+
+    score: float  # its log-probability without forced tokens, over its length to the power of the length penalty
+
+
+@dataclass(frozen=True)
 class Summary:
     versions: list[Version]  # the draft, then each revision up to the first that changed nothing
     truncated: bool  # whether the document, or a given draft, was cut to the model's limit
     chosen: int = -1  # the version that is the result: the last, unless minimum Bayes risk chose among them
+    candidates: list[Candidate] = field(default_factory=list)  # if they were asked for
+
+    @classmethod
+    def of(cls, fields: dict[str, Any]) -> Self:
+        """The inverse of `dataclasses.asdict`."""
+        versions, candidates = fields["versions"], fields.get("candidates", [])
+        return cls(
+            [Version(**x) for x in versions],
+            fields["truncated"],
+            fields["chosen"],
+            [Candidate(**x) for x in candidates],
+        )
 
     @property
     def text(self) -> str:
@@ -48,6 +67,7 @@ class Summary:
         """As a row of a predictions file."""
         given = {} if reference is None else {"reference": reference}
         found = {"versions": list(map(asdict, self.versions)), "truncated": self.truncated}
+        found |= {"candidates": list(map(asdict, self.candidates))} if self.candidates else {}
         return {"id": id, "document": document, "prediction": self.text, **given, **found}
 
 
@@ -107,8 +127,10 @@ class Summarizer:
         inputs, for_sources, for_drafts = tee(map(self._input, documents, chain(drafts, repeat(None))), 3)
         sources, given = (one.source.tokens for one in for_sources), (one.draft_tokens for one in for_drafts)
         results = draft_and_revise(self._model, sources, search, given)
-        for hypotheses, one in zip(results, inputs, strict=True):
-            yield self._summary(one, hypotheses, search)
+        for (versions, candidates), one in zip(results, inputs, strict=True):
+            yield replace(
+                self._summary(one, versions, search), candidates=[self._candidate(one, x) for x in candidates]
+            )
 
     def _input(self, document: str, draft: str | None) -> _Input:
         pretrained = self._model.pretrained
@@ -119,6 +141,10 @@ class Summarizer:
         return _Input(
             document, source, draft, *pretrained.tokenizer.encode_summaries([draft], positions, [document], limit)
         )
+
+    def _candidate(self, given: _Input, one: Hypothesis) -> Candidate:
+        text = self._model.pretrained.tokenizer.decode(one.text.tokens, given.document)
+        return Candidate(text, one.text.tokens.tolist(), one.logprobs, one.score)
 
     def _summary(self, given: _Input, hypotheses: Sequence[Hypothesis], search: Search) -> Summary:
         pretrained, tokens = self._model.pretrained, [one.text.tokens for one in hypotheses]

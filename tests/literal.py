@@ -89,26 +89,31 @@ def semantic_reward(momentum, source, candidate, draft, reference):
     return quality(candidate) - (0 if draft is None else quality(draft))  # Eq. 6
 
 
+def literal_pool_loss(model, momentum, document, previous, candidates, config, revision_memory):
+    source, reference, scores, rewards = document["source"], document["reference"], [], []
+    for candidate, cut in candidates:
+        logp = model.log_probabilities(model.memory(source, previous, revision_memory), candidate)
+        free = range(1, len(candidate) - cut)  # the first token is forced, and so is the last at the length limit
+        scores.append(config.scale * sum(logp[t, candidate[t]] for t in free) / len(free) ** config.alpha)
+        semantic = semantic_reward(momentum, source, candidate, previous, reference)
+        lexical = lexical_reward(config.lexical_reward, candidate, previous, reference)
+        mixed = config.semantic_share * semantic + (1 - config.semantic_share) * lexical  # Eq. 8
+        rewards.append(mixed + config.edit_weight * edit_reward(candidate, previous, reference))
+    if config.name == "segre_rank":
+        ranked = [scores[place] for place in sorted(range(len(scores)), key=lambda place: -rewards[place])]
+        pairs = [(i, j) for j in range(len(ranked)) for i in range(j)]
+        return sum((ranked[j] - ranked[i] + (j - i) * config.margin).relu() / (len(ranked) - j + i) for i, j in pairs)
+    total = sum(score.exp() for score in scores)
+    return -sum(reward * score.exp() / total for reward, score in zip(rewards, scores, strict=True))  # Eq. 9, 10
+
+
 def literal_loss(model, momentum, documents, config, revision_memory):
-    """Each document has a source, a reference, a draft, candidates as (tokens, cut), and whether it is `drafting`."""
+    """Each document has a source, a reference, a draft, and `pools`: a draft or None, and its (tokens, cut)."""
     expected, nll, count = 0, 0, 0
     for document in documents:
         source, reference = document["source"], document["reference"]
-        previous = None if document["drafting"] else document["draft"]
-        scores, rewards = [], []
-        for candidate, cut in document["candidates"]:
-            logp = model.log_probabilities(model.memory(source, previous, revision_memory), candidate)
-            free = range(1, len(candidate) - cut)  # the first token is forced, and so is the last at the length limit
-            scores.append(config.scale * sum(logp[t, candidate[t]] for t in free) / len(free) ** config.alpha)
-            semantic = semantic_reward(momentum, source, candidate, previous, reference)
-            lexical = lexical_reward(config.lexical_reward, candidate, previous, reference)
-            mixed = config.semantic_share * semantic + (1 - config.semantic_share) * lexical  # Eq. 8
-            rewards.append(mixed + config.edit_weight * edit_reward(candidate, previous, reference))
-        total = sum(score.exp() for score in scores)
-        expected -= sum(
-            reward * score.exp() / total for reward, score in zip(rewards, scores, strict=True)
-        )  # Eq. 9, 10
-
+        for pool in document["pools"]:
+            expected += literal_pool_loss(model, momentum, document, *pool, config, revision_memory)
         for draft in (None, document["draft"]):
             logp = model.log_probabilities(model.memory(source, draft, revision_memory), reference)
             for t in range(1, len(reference)):  # Eq. 2

@@ -17,10 +17,11 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from oracles.plain_loops import attention_by_mask, counts_by_counter, distances_by_rapidfuzz, relative_error
+from runs import versions_of
 from segre_dist.config.objectives import objective_config
 from segre_dist.data.tokenizer import Text
 from segre_dist.decode.inference import InferenceModel
-from segre_dist.decode.revise import draft_and_revise, draft_candidates
+from segre_dist.decode.revise import draft_candidates
 from segre_dist.decode.search import Search
 from segre_dist.doctor.trial import save_random_model, search_error, tiny_config
 from segre_dist.model.batch import ScoreBatch
@@ -243,15 +244,27 @@ def test_revisions_equal_the_cpu_path(tiny, launches, memory):
     assert_same_search(
         model,
         launches,
-        lambda frozen: draft_and_revise(frozen, random_sources(3), replace(Search(2, 0, 6), revisions=2)),
+        lambda frozen: versions_of(frozen, random_sources(3), replace(Search(2, 0, 6), revisions=2)),
     )
+
+
+@pytest.mark.slow
+def test_samples_equal_the_cpu_path(tiny, launches):
+    search = Search(max_length=9, no_repeat_ngram=2).for_samples(3)
+    assert_same_search(tiny, launches, lambda frozen: draft_candidates(frozen, random_sources(2), search))
+
+
+@pytest.mark.slow
+def test_edits_equal_the_cpu_path(tiny, launches):
+    search = Search(2, 0, 7, revisions=2, reviser="edit", judge="source+draft", samples=3)
+    assert_same_search(tiny, launches, lambda frozen: versions_of(frozen, random_sources(2), search))
 
 
 @needs_gpu
 def test_a_large_batch_that_is_no_power_of_two(tiny, launches):
     sources, search = random_sources(43), Search(5, 3, 40, no_repeat_ngram=3)
     search = replace(search, batch_size=43)
-    assert_same_search(tiny, launches, lambda frozen: draft_and_revise(frozen, sources, replace(search, revisions=1)))
+    assert_same_search(tiny, launches, lambda frozen: versions_of(frozen, sources, replace(search, revisions=1)))
 
 
 @needs_gpu

@@ -1,4 +1,4 @@
-"""Reads and compares run folders."""
+"""Reads and compares run folders and versions."""
 
 import json
 
@@ -6,8 +6,13 @@ import pytest
 from torch.testing import assert_close
 
 from conftest import checkpoint_tensors
+from segre_dist.decode.revise import draft_and_revise
 from segre_dist.model.folder import ModelFolder
 from tiny import read_jsonl
+
+
+def versions_of(*arguments):
+    return [versions for versions, _ in draft_and_revise(*arguments)]
 
 
 def column(folder, name):

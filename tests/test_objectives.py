@@ -31,7 +31,7 @@ def text(*body, cut=False):
 
 def make_updater(bart, config, memory="source+draft", budget=10_000, **train):
     """The second encoder is moved off its start, where most of its gradients are zero."""
-    pretrained = ModelFolder.open(bart).with_spec(revises=config.name == "segre", revision_memory=memory)
+    pretrained = ModelFolder.open(bart).with_spec(revises=config.name.startswith("segre"), revision_memory=memory)
     torch.manual_seed(0)
     weights = {
         name: x + 0.1 * torch.randn_like(x) * ("reviser" in name) for name, x in pretrained.load_weights().items()
@@ -46,7 +46,7 @@ def update(updater, requests, rate=0.0, step=1):
     return updater.update(step, [f"doc{index}" for index in range(len(requests))], requests, rate)
 
 
-def awkward_documents():
+def awkward_documents(edits=False):
     """Unequal pools, one candidate, duplicates, a cut candidate, an empty one, and a draft from outside the pool."""
     rng = np.random.default_rng(0)
 
@@ -59,16 +59,12 @@ def awkward_documents():
     documents, requests = [], []
     for pool, draft, drafting in zip(pools, drafts, [False, False, True, False], strict=True):
         source, reference = random_tokens(rng), short()
-        paths = ([reference, *pool], [reference]) if drafting else ([reference], [reference, *pool])
-        requests.append(Request(source, paths[0], draft.tokens, paths[1]))
+        drafted, revised = (pool, [draft, short()]) if edits else (pool, []) if drafting else ([], pool)
+        requests.append(Request(source, [reference, *drafted], draft.tokens, [reference, *revised]))
+        paths = [(None, drafted), (draft.tokens.tolist(), revised)]
         documents.append(
-            dict(
-                source=source.tolist(),
-                reference=reference.tokens.tolist(),
-                draft=draft.tokens.tolist(),
-                drafting=drafting,
-            )
-            | dict(candidates=[(one.tokens.tolist(), one.cut) for one in pool])
+            dict(source=source.tolist(), reference=reference.tokens.tolist(), draft=draft.tokens.tolist())
+            | dict(pools=[(read, [(x.tokens.tolist(), x.cut) for x in texts]) for read, texts in paths if texts])
         )
     return documents, requests
 
@@ -82,12 +78,15 @@ def awkward_documents():
         (dict(label_smoothing=0.1, semantic_share=0, alpha=0.6, nll_weight=1), "draft", 120),
         (dict(momentum=0.9, semantic_share=1), "draft", 120),
         (dict(edit_weight=1.5), "source+draft", 120),
+        (dict(revision_pool="edits"), "source+draft", 10_000),
+        (dict(name="segre_rank"), "source+draft", 200),
+        (dict(name="segre_rank", revision_pool="candidates", margin=0.1), "draft", 10_000),
     ],
 )
 def test_three_updates_equal_the_literal_equations(bart, settings, memory, budget):
     config = objective_config(**settings)
     updater, weights = make_updater(bart, config, memory, budget, max_grad_norm=0)
-    engine, (documents, requests) = updater.engine, awkward_documents()
+    engine, (documents, requests) = updater.engine, awkward_documents(config.revision_pool == "edits")
     literal = LiteralModel(stock_bart(), weights)
     momentum, previous = copy.deepcopy(literal), dict.fromkeys(weights, 0)
     for step in (1, 2, 3):

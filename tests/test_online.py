@@ -7,8 +7,8 @@ from torch.testing import assert_close
 from conftest import CPU, checkpoint_tensors
 from runs import assert_same_run, column
 from segre_dist.config import CandidatesConfig, DecodeOptions
+from segre_dist.decode.encoded import EncodedBatch
 from segre_dist.decode.inference import InferenceModel
-from segre_dist.decode.revise import EncodedBatch
 from segre_dist.decode.search import Search
 from segre_dist.model.folder import ModelFolder
 from segre_dist.train.sampler import Sampler
@@ -51,6 +51,7 @@ def test_segres_candidates_are_the_trained_models_revisions_of_one_of_its_drafts
         wanted = [one.text.tokens.tolist() for one in encoded.search([0])[0]]
         if len(texts) == 4:
             assert texts[3] in wanted
-            wanted = [one.text.tokens.tolist() for one in encoded.revise([0], [np.array(texts[3])])[0]]
+            encoded.read([0], [np.array(texts[3])])
+            wanted = [one.text.tokens.tolist() for one in encoded.search([0])[0]]
         assert texts[:3] == wanted
     assert {len(row["texts"]) for row in rows} == {3, 4}

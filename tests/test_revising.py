@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from conftest import CPU
 from literal import LiteralModel
-from runs import kept
+from runs import kept, versions_of
 from segre_dist import Summarizer
 from segre_dist.config import CandidatesConfig
 from segre_dist.config.objectives import objective_config
@@ -22,7 +22,7 @@ from segre_dist.data.tokenizer import SpecialTokens, Text
 from segre_dist.decode.drafts import joined
 from segre_dist.decode.inference import InferenceModel
 from segre_dist.decode.mbr import agreement
-from segre_dist.decode.revise import draft_and_revise, draft_candidates
+from segre_dist.decode.revise import draft_candidates
 from segre_dist.decode.search import Search
 from segre_dist.model.batch import ScoreBatch
 from segre_dist.model.folder import ModelFolder
@@ -69,7 +69,7 @@ def test_a_revision_reads_the_last_version_and_diverse_drafts(bart):
     sources, search = random_sources(6), Search(2, 0, 7, no_repeat_ngram=3)
     pools = draft_candidates(frozen, sources, search.for_candidates(CandidatesConfig(count=3)))
     for source, pool, versions in zip(
-        sources, pools, draft_and_revise(frozen, sources, replace(search, revisions=2)), strict=True
+        sources, pools, versions_of(frozen, sources, replace(search, revisions=2)), strict=True
     ):
         for before, after in pairwise(versions):
             drafts = [SPECIAL.words(one.text.tokens).tolist() for one in (before, *pool)]
@@ -107,7 +107,7 @@ def test_the_model_stores_the_number_of_revisions_that_scores_best(go, tmp_path,
     """The references are what the same run writes after `best` revisions."""
     settings = ["model.name=from_scratch", "model.scratch.tokens=words", "model.scratch.width=16"]
     settings += ["model.scratch.layers=1", "decode.min_length=8", "decode.max_length=8", "decode.no_repeat_ngram=1"]
-    settings += ["model.revision_memory=draft", "model.drafts=1", "train.steps=20", "train.lr=0.03"]
+    settings += ["model.revision_memory=draft", "decode.reviser=generate", "train.steps=20", "train.lr=0.03"]
     documents = [row["document"] for row in random_rows(12, 7)]
     written = Summarizer.from_pretrained(go(*settings, name="first") / "model", "float32").summarize(documents)
     rows = [{"document": text, "summary": one.after(best).text} for text, one in zip(documents, written, strict=True)]

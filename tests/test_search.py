@@ -10,11 +10,12 @@ from torch.testing import assert_close
 
 from conftest import CPU, FIXTURES
 from literal import LiteralModel
+from runs import versions_of
 from segre_dist import UserError
 from segre_dist.config import DecodeOptions
-from segre_dist.decode import revise
+from segre_dist.decode import encoded
 from segre_dist.decode.inference import InferenceModel
-from segre_dist.decode.revise import draft_and_revise, draft_candidates
+from segre_dist.decode.revise import draft_candidates
 from segre_dist.decode.search import Search
 from segre_dist.model.batch import Request, ScoreBatch
 from segre_dist.model.folder import ModelFolder
@@ -103,12 +104,12 @@ def test_batch_and_order_change_nothing(frozen, search):
     sources = random_sources(11)
     alone = [
         tokens_of(versions)
-        for versions in draft_and_revise(frozen, sources, replace(replace(search, batch_size=1), revisions=2))
+        for versions in versions_of(frozen, sources, replace(replace(search, batch_size=1), revisions=2))
     ]
     assert len({len(versions[0]) for versions in alone}) > 2, "documents should leave the batch at different steps"
     for size in (3, 11):
         order = np.random.default_rng(size).permutation(11)
-        found = draft_and_revise(
+        found = versions_of(
             frozen, [sources[index] for index in order], replace(replace(search, batch_size=size), revisions=2)
         )
         assert list(map(tokens_of, found)) == [alone[index] for index in order]
@@ -120,11 +121,11 @@ def test_the_caches_of_a_gpu_change_nothing(bart, monkeypatch, search, memory):
     """Here on the reference kernels, which are quick enough for documents to leave at many steps and revisions."""
     model = freeze(ModelFolder.open(bart).with_spec(revises=True, revision_memory=memory))
     sources = random_sources(12)
-    wanted = list(draft_and_revise(model, sources, replace(search, revisions=4)))
+    wanted = list(versions_of(model, sources, replace(search, revisions=4)))
     assert len({len(versions) for versions in wanted}) > 1
-    monkeypatch.setattr(revise, "uses_triton", lambda device: True)
-    monkeypatch.setattr(revise, "ShrinkingStepper", None)
-    for found, versions in zip(draft_and_revise(model, sources, replace(search, revisions=4)), wanted, strict=True):
+    monkeypatch.setattr(encoded, "uses_triton", lambda device: True)
+    monkeypatch.setattr(encoded, "ShrinkingStepper", None)
+    for found, versions in zip(versions_of(model, sources, replace(search, revisions=4)), wanted, strict=True):
         assert tokens_of(found) == tokens_of(versions)
         assert [one.score for one in found] == pytest.approx([one.score for one in versions], abs=1e-4)
 
@@ -159,14 +160,16 @@ def test_revision_equals_transformers_on_the_literal_memory(bart, memory):
         random_sources(12),
         Search(3, 0, 7, no_repeat_ngram=3),
     )
-    found = list(map(tokens_of, draft_and_revise(freeze(pretrained, weights), sources, replace(search, revisions=4))))
+    found = list(map(tokens_of, versions_of(freeze(pretrained, weights), sources, replace(search, revisions=4))))
 
     for source, versions in zip(sources, found, strict=True):
         wanted = [None]
         while len(wanted) < 6 and (len(wanted) < 3 or wanted[-1] != wanted[-2]):
-            encoded = literal.bart.model.encoder(torch.tensor(source).long()[None])
-            encoded.last_hidden_state = literal.memory(source.tolist(), wanted[-1], memory).detach()
-            wanted.append(up_to_end(literal.bart.generate(encoder_outputs=encoded, **search.generation_config())[0]))
+            memory_states = literal.bart.model.encoder(torch.tensor(source).long()[None])
+            memory_states.last_hidden_state = literal.memory(source.tolist(), wanted[-1], memory).detach()
+            wanted.append(
+                up_to_end(literal.bart.generate(encoder_outputs=memory_states, **search.generation_config())[0])
+            )
         assert versions == wanted[1:]
     assert len({len(versions) for versions in found}) > 1, "documents should stop after different revisions"
 
@@ -175,14 +178,13 @@ def test_a_plain_bart_revises_as_an_untrained_second_encoder_would(frozen):
     sources, search = random_sources(5), Search(3, 4, 12)
     untrained = freeze(frozen.pretrained.with_spec(revises=True))
     ours, wanted = (
-        list(map(tokens_of, draft_and_revise(model, sources, replace(search, revisions=2))))
-        for model in (frozen, untrained)
+        list(map(tokens_of, versions_of(model, sources, replace(search, revisions=2)))) for model in (frozen, untrained)
     )
     assert ours == wanted
 
 
 def test_the_whole_position_table_can_be_used(frozen):
-    [versions] = draft_and_revise(
+    [versions] = versions_of(
         frozen, [np.full(POSITIONS, 9, np.int32)], replace(Search(2, POSITIONS, POSITIONS), revisions=1)
     )
     assert [len(one.text.tokens) for one in versions] == [POSITIONS - 1] * 2
@@ -191,9 +193,9 @@ def test_the_whole_position_table_can_be_used(frozen):
 def test_settings_come_from_the_options_then_the_checkpoint(tmp_path):
     generation = {"num_beams": 3, "length_penalty": 2.0, "max_length": None, "min_new_tokens": 4}
     pretrained = ModelFolder.open(save_bart(tmp_path, generation=generation))
-    assert Search.of(pretrained, DecodeOptions()) == Search(3, 5, 128, 2.0, 3)
+    assert Search.of(pretrained, DecodeOptions()) == Search(3, 5, 128, 2.0, 3, reviser="edit")
     given = DecodeOptions(beams=1, min_length=0, max_length=9, length_penalty=0, no_repeat_ngram=0)
-    assert Search.of(pretrained, given) == Search(1, 0, 9, 0.0, 0)
+    assert Search.of(pretrained, given) == Search(1, 0, 9, 0.0, 0, reviser="edit", edits_keep_limits=True)
     with pytest.raises(UserError, match="max_length=129 exceeds the 128 positions"):
         Search.of(pretrained, DecodeOptions(max_length=129))
     with pytest.raises(UserError, match=r"repetition_penalty=1\.2"):

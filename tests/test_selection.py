@@ -58,7 +58,7 @@ def test_mbr_chooses_among_the_beams_of_generate(bart):
 
 
 def test_a_model_remembers_to_choose_among_its_versions(go, data):
-    folder = go("decode.mbr=versions", f"data.test={data}", "train.steps=1", goal="test")
+    folder = go("decode.mbr=versions", "decode.reviser=generate", f"data.test={data}", "train.steps=1", goal="test")
     rows = read_jsonl(folder / "predictions.jsonl")
     for row in rows:
         latest_first = row["versions"][::-1]
@@ -73,8 +73,10 @@ def test_a_model_remembers_to_choose_among_its_versions(go, data):
 
 def test_a_given_draft_is_scored_and_revised_like_the_models_own(bart):
     summarizer, tokenizer = Summarizer.from_pretrained(bart, "float32"), ModelFolder.open(bart).tokenizer.stock
-    own = summarizer.summarize(DOCUMENTS[:3], revisions=1)
-    given, blank, absent = summarizer.summarize(DOCUMENTS[:3], revisions=1, drafts=["ab\ncd", " ", None])
+    own = summarizer.summarize(DOCUMENTS[:3], revisions=1, reviser="generate")
+    given, blank, absent = summarizer.summarize(
+        DOCUMENTS[:3], revisions=1, reviser="generate", drafts=["ab\ncd", " ", None]
+    )
     assert [[x.tokens for x in one.versions] for one in (blank, absent)] == [
         [x.tokens for x in one.versions] for one in own[1:]
     ]

@@ -24,7 +24,7 @@ data: {train: train.jsonl, validation: validation.jsonl, test: test.jsonl}
 candidates: {count: 2}
 train: {steps: 1, batch_size: 2, precision: float32}
 validation: {step_0_competes: false, revisions: 1}
-decode: {max_length: 8}
+decode: {max_length: 8, revisions: 1, samples: 2}
 """
 
 # For each setting: another value, and the stamps that have it (candidates, weights, validation, predictions).
@@ -39,14 +39,16 @@ data.config x -; data.limit.train 2 -; data.limit.validation 1 -; data.limit.tes
 data.overlap drop -; data.lowercase true cwvp; data.max_source_length 100 cwvp; data.truncation head_tail cwvp;
 data.max_summary_length 4 cw;
 mle.steps 1 -; mle.epochs 1 -; mle.lr 1 -; mle.warmup 5 -; mle.label_smoothing 0.1 -;
-candidates.count 3 cw; candidates.groups 1 cw; candidates.diversity_penalty 2 cw; candidates.file train.out w;
+candidates.count 3 cw; candidates.method sample cw;
+ candidates.groups 1 cw; candidates.diversity_penalty 2 cw; candidates.file train.out w;
 candidates.refresh_every 1 cw; candidates.momentum 0.5 cw;
 objective.name brio w; objective.nll_weight 2 w; objective.nll_reduction sum w; objective.label_smoothing 0.1 w;
 objective.coverage_weight 1 w; objective.er_weight 2 w; objective.scale 2 w; objective.alpha 2 w;
 objective.bertscore_model x w; objective.bertscore_layer 1 w; objective.lexical_reward new_tokens w;
 objective.semantic_reward bertscore w; objective.semantic_share 0 w; objective.edit_weight 1 w;
 objective.agreement_weight 1 w; objective.momentum 0.1 w; objective.draft_rate 1 w; objective.wordnet x w;
-objective.quality latent w; objective.margin 1 w; objective.slic_loss list w; objective.regularizer nll w;
+objective.revision_pool edits w; objective.quality latent w;
+ objective.margin 1 w; objective.slic_loss list w; objective.regularizer nll w;
 objective.importance_floor 1 w; objective.reward_floor 1 w; objective.sync_every 1 w;
 train.steps 0 -; train.epochs 0 -; train.lr 1 w; train.warmup 5 w; train.batch_size 3 w;
 train.micro_batch_tokens 9999 -; train.freeze encoder w; train.weight_decay 1 w; train.max_grad_norm 9 w;
@@ -55,7 +57,9 @@ validation.size 1 v; validation.every 1 v; validation.patience 1 v; validation.r
 validation.step_0_competes true v;
 decode.beams 3 vp; decode.revisions 2 vp; decode.min_length 7 cvp; decode.max_length 6 cvp;
 decode.length_penalty -3 cvp; decode.no_repeat_ngram 1 cvp; decode.mbr versions vp; decode.batch_size 32 -;
-decode.lengths_from_data true -
+decode.lengths_from_data true -; decode.reviser generate vp; decode.judge source+draft vp; decode.samples 3 vp;
+decode.edits_keep_limits true vp;
+decode.temperature 2 cvp; decode.top_p 0.5 cvp; decode.epsilon 0 cvp; decode.seed 1 cvp; decode.candidates beams p
 """
 TABLE = {key: (value, stamps) for key, value, stamps in map(str.split, SETTINGS.split(";"))}
 

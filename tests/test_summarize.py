@@ -52,7 +52,7 @@ def test_the_command_writes_rows_in_order_that_equal_transformers(bart, tmp_path
 
 def test_a_pipe_gets_rows_and_a_terminal_gets_text(bart, tmp_path):
     source = write_jsonl(tmp_path / "in.jsonl", ROWS[:1])
-    options = ["--revisions", "1", "--min-length", "9"]
+    options = ["--revisions", "1", "--reviser", "generate", "--min-length", "9"]
     piped = command("segre", "summarize", bart, "/dev/stdin", *options, input=source.read_text())
     row = json.loads(piped.stdout)
     assert len(row["versions"]) == 2 and "not trained to revise" in piped.stderr

@@ -17,7 +17,7 @@ from segre_dist.model.folder import ModelFolder
 from segre_dist.model.precision import default_device, resolve_dtype
 from segre_dist.objectives.base import Example
 from segre_dist.objectives.rewards import RewardBatch, rouge1
-from segre_dist.objectives.segre import comparison
+from segre_dist.objectives.segre import comparisons_of
 from segre_dist.train.memory import peak_memory_gb
 from segre_dist.train.sampler import plan_update
 from segre_dist.train.update import Updater
@@ -73,7 +73,10 @@ def _rewards(updater: Updater, size: Size, requests: Sequence[Request], update_s
     is_word_V, parts = np.arange(size.config.vocab_size) > 4, _micro_batches(updater, requests)
 
     def pack(_: int) -> list[RewardBatch]:
-        return [RewardBatch.of(list(map(comparison, part)), is_word_V, default_device()) for part in parts]
+        return [
+            RewardBatch.of([x for request in part for x in comparisons_of(request)], is_word_V, default_device())
+            for part in parts
+        ]
 
     batches = pack(0)
     spent = seconds(lambda _: [(rouge1(batch), replace(batch).distances) for batch in batches], size.repeats)

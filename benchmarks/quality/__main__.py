@@ -1,4 +1,4 @@
-"""Prints the tables of docs/results.md from the stored scores, or from a folder of what `segre evaluate --output` wrote."""
+"""Prints the tables of docs/results.md from the stored scores, or from a folder of `segre evaluate`'s output."""
 
 import argparse
 from operator import itemgetter

@@ -131,3 +131,8 @@ def shared_attention(q_NHE: Tensor, queries: Sequence[int], blocks: Sequence[Ten
 def ancestry_attention(q_BKHE: Tensor, kv_2BHSE: Tensor, ancestors_BKS: Tensor) -> Tensor:
     """The K beams of a group share one cache, and each attends to the slots that hold its own past."""
     return _attend(q_BKHE.transpose(1, 2), kv_2BHSE[0], kv_2BHSE[1], ancestors_BKS[:, None]).transpose(1, 2)
+
+
+def row_attention(q_NHE: Tensor, kv_2NHTE: Tensor) -> Tensor:
+    """Each query has keys and values of its own."""
+    return _attend(q_NHE[:, :, None], kv_2NHTE[0], kv_2NHTE[1])[:, :, 0]

@@ -69,6 +69,20 @@ def overlap_reference(texts: Texts, reference_T: Tensor, draft_T: Tensor, order:
     return Overlap(*(x.sum(1) for x in (real_TL, first_TL, hit_TL, new_TL)))
 
 
+def pooled_hits(texts: Texts, scored_BT: Tensor, others_BS: Tensor, order: int) -> Tensor:
+    """B x T: the sum of `Overlap.hits_T` over S references, for unigrams or bigrams, in time that grows with T + S.
+
+    A text's k-th copy of an n-gram is a key of its own, and so it hits each reference that has k copies or more.
+    """
+    grams_TLG = texts.padded(texts.longest + order).long().unfold(1, order, 1)
+    grams_TL = grams_TLG[..., 0] if order == 1 else grams_TLG[..., 0] << 24 | grams_TLG[..., 1]
+    grams_TL, width = grams_TL.sort(1).values.contiguous(), grams_TL.shape[1]  # one with padding is negative
+    keys_TL = grams_TL * width + torch.arange(width, device=grams_TL.device) - torch.searchsorted(grams_TL, grams_TL)
+    pooled_BM, keys_BN = keys_TL[others_BS].flatten(1).sort(1).values, keys_TL[scored_BT].flatten(1)
+    hits_BN = torch.searchsorted(pooled_BM, keys_BN, right=True) - torch.searchsorted(pooled_BM, keys_BN)
+    return (hits_BN * (keys_BN >= 0)).unflatten(1, (-1, width)).sum(2)
+
+
 def edit_distance(texts: Texts, others_KT: Tensor) -> Tensor:
     """The Levenshtein distance in tokens from each text to K others."""
     if uses_triton(texts.tokens_N.device):

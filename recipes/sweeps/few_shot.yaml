@@ -3,6 +3,7 @@ title: Few-shot training
 base: cnndm
 settings:
   train.epochs: 5
+  decode.reviser: generate
 points:
   BART: {objective.name: mle}
   GOLD: {objective.name: gold_s}

@@ -2,6 +2,8 @@
 # line of the untrained one. For XSum: segre sweep table1 base=xsum, and model.name=google/pegasus-xsum for its baselines.
 title: SeGRe and its baselines
 base: cnndm
+settings:
+  decode.reviser: generate    # as in the paper. With edit, every row is revised by edits
 points:
   MLE: {objective.name: mle}
   GOLD-p: {objective.name: gold_p}

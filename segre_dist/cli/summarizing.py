@@ -27,7 +27,7 @@ def summarize_inputs(
     truncation: Truncation | None = None,
 ) -> None:
     """Writes to `output`, or else to standard output, where a terminal gets only the text."""
-    with join_world() as world, memory_advice("Lower --batch-size or --beams, or use --dtype bfloat16."):
+    with join_world() as world, memory_advice("Lower --batch-size, --beams or --samples, or use --dtype bfloat16."):
         if world.size > 1 and (inputs.has_pipe or not output):
             raise UserError(f"On {world.size} ranks, the input must be a file and --output must name one.")
         if output and output.exists() and any(map(output.samefile, [*inputs.paths, *_files_of(model)])):
@@ -37,7 +37,9 @@ def summarize_inputs(
             raise UserError(f"{inputs.name} holds no documents.")
         pretrained = ModelFolder.open(model).with_tokenizer(truncation=truncation)
         search = Search.of(pretrained, options)
-        if options.revisions and not pretrained.spec.revises:
+        if not search.reads_drafts:
+            pretrained = pretrained.with_spec(revises=False, drafts=1)
+        elif not pretrained.spec.revises:
             console.warn(f"{model} was not trained to revise, so its revisions may be no better than its drafts.")
         if has_draft[True]:
             if not search.revisions:
@@ -62,7 +64,8 @@ def _files_of(model: str) -> list[Path]:
 def _write(inputs: Inputs, summaries: Iterable[Summary], total: int, output: Path | None) -> None:
     if output is None and sys.stdout.isatty():
         for summary in summaries:
-            console.show(summary.text.strip() + "\n")
+            ranked = "".join(f"{one.score:9.4f}  {one.text.strip()}\n" for one in summary.candidates)
+            console.show(f"{summary.text.strip()}\n{ranked}")
         return
     if output:
         output.parent.mkdir(parents=True, exist_ok=True)

@@ -23,7 +23,10 @@ from segre_dist.config.section import EVERYTHING, Affects, Section, Share
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
 RevisionMemory = Literal["source+draft", "draft"]
 Split = Literal["train", "validation", "test"]
-Mbr = Literal["off", "versions", "beams", "diverse"]
+Mbr = Literal["off", "versions", "beams", "diverse", "samples"]
+Reviser = Literal["edit", "generate"]
+Judge = Literal["source", "source+draft"]
+Candidates = Literal["beams", "samples"]
 Truncation = Literal["head", "head_tail"]
 Overlap = Literal["stop", "drop", "keep"]
 Freeze = Literal["nothing", "encoder"]
@@ -145,6 +148,8 @@ class CandidatesConfig(Section):
 
     count: PositiveInt = 16
     """Candidates for each document. Their lengths and n-gram blocking come from `decode`."""
+    method: Literal["search", "sample"] = "search"
+    """Diverse beam `search`, or `sample` with the temperature, top-p, epsilon and seed of `decode`."""
     groups: PositiveInt | None = None
     """Groups of diverse beam search; 1 is plain beam search. Default: one for each candidate."""
     diversity_penalty: NonNegativeFloat = 1.0
@@ -167,6 +172,8 @@ class CandidatesConfig(Section):
             raise ValueError(f"count ({self.count}) must be a multiple of groups ({groups})")
         if groups > 1 and self.diversity_penalty == 0:
             raise ValueError("with diversity_penalty=0 all groups give the same text; raise it, or set groups=1")
+        if self.file and self.method == "sample":
+            raise ValueError("set file or method=sample, not both")
         if self.file and self.refresh_every:
             raise ValueError("set file or refresh_every, not both")
         if self.momentum and not self.refresh_every:
@@ -251,6 +258,12 @@ class DecodeOptions(Section):
     """Beam width. Default: the checkpoint's."""
     revisions: Annotated[NonNegativeInt | None, _DECODED] = None
     """Most revisions of a draft. Default: the number that validation chose, and 0 for a plain BART."""
+    reviser: Annotated[Reviser | None, _DECODED] = None
+    """A revision is a sentence `edit`, or a search (`generate`). Default: validation's choice, or else `edit`."""
+    judge: Annotated[Judge | None, _DECODED] = None
+    """Edits are scored given the `source`, or by the second encoder on `source+draft`. Default: validation's choice."""
+    edits_keep_limits: Annotated[bool | None, _DECODED] = None
+    """Whether edits obey `min_length` and `no_repeat_ngram` as search does. Default: if you set one of those."""
     min_length: Annotated[NonNegativeInt | None, Stock("min_length")] = None
     """Fewest tokens before the end token, the decoder's start token included. Default: the checkpoint's."""
     max_length: Annotated[Annotated[int, Field(ge=2)] | None, Stock("max_length")] = None
@@ -260,7 +273,19 @@ class DecodeOptions(Section):
     no_repeat_ngram: Annotated[NonNegativeInt | None, Stock("no_repeat_ngram_size")] = None
     """No n-gram of this size may repeat; 0 turns that off. Default: the checkpoint's."""
     mbr: Annotated[Mbr | None, _DECODED] = None
-    """Keep the text that agrees most with the rest, among the `versions`, a search's `beams` or `diverse` ones."""
+    """Keep the text that agrees most with the other `versions`, `beams` or `diverse` beams, or with the `samples`."""
+    samples: Annotated[Annotated[int, Field(ge=1, le=1024)] | None, _DECODED] = None
+    """Samples of each document, for edits, `mbr` and `candidates`. Default: the model's, or 16."""
+    temperature: Annotated[float, Field(ge=0.01, le=100)] | None = None
+    """Of sampling. Default: the model's, or 1."""
+    top_p: Annotated[float, Field(gt=0, le=1)] | None = None
+    """Sample among the likeliest tokens that add up to this probability. Default: the model's, or 1."""
+    epsilon: Annotated[float, Field(ge=0, lt=1)] | None = None
+    """Never sample a token below this probability. Default: the model's, or 0.02."""
+    seed: Annotated[int, Field(ge=0, lt=2**32)] | None = None
+    """A document's samples follow from this and from its text. Default: the model's, or 0."""
+    candidates: Annotated[Candidates | None, Affects("predictions")] = None
+    """Also return the draft's finished `beams`, best first, or the `samples`, with their scores."""
     batch_size: Annotated[PositiveInt | None, _NOTHING] = None
     """Documents in one search. Lower it to save memory. Default: 32, or fewer with many beams."""
 
@@ -326,4 +351,5 @@ class Config(Section):
         objective = objective_config(
             name="mle", label_smoothing=smoothing, coverage_weight=self.objective.coverage_weight
         )
-        return self.changed(objective=objective, train=train, validation={"step_0_competes": True})
+        unrevised = {"reviser": None, "judge": None}
+        return self.changed(objective=objective, train=train, validation={"step_0_competes": True}, decode=unrevised)

@@ -1,8 +1,8 @@
 """The settings of each objective. Where a baseline's defaults differ, they are its authors' for CNN/DailyMail."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, NonNegativeFloat, PositiveFloat, PositiveInt, create_model
+from pydantic import AfterValidator, NonNegativeFloat, PositiveFloat, PositiveInt, create_model, model_validator
 
 from segre_dist.config.section import Affects, Section, Share
 from segre_dist.errors import suggestion
@@ -22,8 +22,8 @@ def _name_or_code(*names: str) -> AfterValidator:
 class ObjectiveConfig(Section):
     affects = Affects("weights")
 
-    name: Annotated[str, _name_or_code("segre", "mle", "brio", "gold_p", "gold_s", "slic")] = "segre"
-    """`segre`, or a baseline with one encoder: `mle`, `brio`, `gold_p`, `gold_s` or `slic`. Their defaults differ."""
+    name: Annotated[str, _name_or_code("segre", "segre_rank", "mle", "brio", "gold_p", "gold_s", "slic")] = "segre"
+    """`segre`, `segre_rank`, or a baseline: `mle`, `brio`, `gold_p`, `gold_s` or `slic`. Their defaults differ."""
     nll_weight: NonNegativeFloat = 0.05
     """Weight of the loss on the reference: its negative log-likelihood, GOLD's loss or SLiC's KL divergence."""
     nll_reduction: Literal["mean", "sum"] = "mean"
@@ -60,17 +60,33 @@ class SegreConfig(PoolConfig):
     """Weight of an extra reward: how much a candidate agrees with the rest of its pool."""
     momentum: Share = 0.5
     """Share of the momentum encoders that each update keeps (mu in Eq. 12)."""
+    revision_pool: Literal["candidates", "edits"] = "candidates"
+    """What is scored as a draft's revisions: the `candidates`, or `edits` of it, beside the candidates as drafts."""
     draft_rate: Share = 0.25
-    """Share of documents whose candidates are scored as drafts and not as revisions."""
+    """With `revision_pool=candidates`, the share of documents whose candidates are scored as drafts."""
     wordnet: str | None = None
     """A folder of WordNet's database files, for `synonyms`. Default: NLTK's, which `segre fetch` downloads."""
 
+    @model_validator(mode="after")
+    def _edits_have_their_rewards(self) -> Self:
+        uses_bertscore = self.semantic_reward == "bertscore" and self.semantic_share
+        if self.revision_pool == "edits" and (uses_bertscore or self.agreement_weight):
+            raise ValueError("revision_pool=edits works with neither semantic_reward=bertscore nor agreement_weight")
+        return self
 
-class RankingConfig(PoolConfig):
+
+class MarginConfig(PoolConfig):
+    margin: NonNegativeFloat = 0.001
+    """Of the ranking losses."""
+
+
+class SegreRankingConfig(MarginConfig, SegreConfig):
+    pass
+
+
+class RankingConfig(MarginConfig):
     quality: Literal["rouge_mean", "rouge_harmonic", "bertscore", "latent"] = "rouge_mean"
     """What BRIO and SLiC rank by: the mean of three ROUGE scores, the harmonic mean of -1 and -2, or a similarity."""
-    margin: NonNegativeFloat = 0.001
-    """Of BRIO's and SLiC's hinge losses."""
 
 
 class CalibrationConfig(RankingConfig):
@@ -98,10 +114,12 @@ def _with_defaults[C: ObjectiveConfig](base: type[C], **defaults: Any) -> type[C
     return create_model(base.__name__, __base__=base, **fields)
 
 
+_BRIO = {"er_weight": 10.0, "nll_weight": 0.1, "label_smoothing": 0.1, "scale": 1.0, "alpha": 2.0}
 _SETTINGS: dict[str, type[ObjectiveConfig]] = {
     "segre": SegreConfig,
+    "segre_rank": _with_defaults(SegreRankingConfig, **_BRIO, revision_pool="edits"),
     "mle": _with_defaults(ObjectiveConfig, nll_weight=1.0),
-    "brio": _with_defaults(RankingConfig, er_weight=10.0, nll_weight=0.1, label_smoothing=0.1, scale=1.0, alpha=2.0),
+    "brio": _with_defaults(RankingConfig, **_BRIO),
     "gold_p": _with_defaults(GoldConfig, nll_weight=1.0, label_smoothing=0.1, reward_floor=1.0),
     "gold_s": _with_defaults(GoldConfig, nll_weight=1.0, label_smoothing=0.1, importance_floor=0.1),
     "slic": _with_defaults(CalibrationConfig, nll_weight=1.0, scale=1.0, alpha=0.0, margin=1.0, quality="latent"),

@@ -117,6 +117,11 @@ class Tokenizer:
             copies.get(id) or self._backend.id_to_token(self.copied_unknown if id >= self._size else id) for id in ids
         )
 
+    def continuation(self, before: str, text: str) -> list[int]:
+        """The ids of a text where it follows `before`, which ends at the end of a token."""
+        alone, both = self._ids([before, before + text])
+        return both[len(alone) :]
+
     def whole_words(self, words: Sequence[str]) -> list[int]:
         """The ids of those that are a single known token in the middle of a sentence."""
         spaced = [" " + self._cased(word) for word in words]

@@ -1,4 +1,4 @@
-"""Keys and values during search. Both caches are an `Attend`, and neither is copied when beams are reordered."""
+"""Keys and values during search. Each cache is an `Attend`, and none is copied when beams are reordered."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ from torch import Tensor
 
 from segre_dist.model import pointer
 from segre_dist.model.layers import Stack
-from segre_kernels.attention import ancestry_attention, shared_attention
+from segre_kernels.attention import ancestry_attention, row_attention, shared_attention
 
 _GROWTH = 16  # slots by which the self-attention cache grows at least
 
@@ -114,3 +114,30 @@ class SelfCache:
         for cache_BHSE, x_NHE in zip(cache, kv, strict=True):
             cache_BHSE[group_B1, :, self._slots_BK] = x_NHE.view(groups, beams, heads, width)
         return ancestry_attention(q_NHE.view(groups, beams, heads, width), cache, self._ancestors_BKS).flatten(0, 1)
+
+
+class ForkingCache:
+    """Self-attention keys and values for samples, which soon share nothing. The live ones fill the first rows."""
+
+    def __init__(self, rows: int, steps: int, device: torch.device) -> None:
+        self._layers: dict[int, Tensor] = {}  # each is 2NHTE
+        self._rows, self._steps, self._device = rows, steps, device
+
+    def advance(self, parents: list[int], position: int) -> Tensor:
+        """Gives each query a row that holds the past of its parent's row, which is that row itself where possible."""
+        heirs = {parent: query for query, parent in enumerate(parents) if parent < len(parents)}
+        free = (row for row in range(len(parents)) if row not in heirs)
+        rows = [parent if heirs.get(parent) == query else next(free) for query, parent in enumerate(parents)]
+        for row, parent in zip(rows, parents, strict=True):
+            for cache in self._layers.values() if row != parent else ():
+                cache[:, row, :, :position] = cache[:, parent, :, :position]
+        self._rows_R, self._position = torch.tensor(rows, device=self._device), position
+        return self._rows_R
+
+    def __call__(self, layer: int, q_NHE: Tensor, kv: Sequence[Tensor], dropout: float) -> Tensor:
+        live, heads, width = q_NHE.shape
+        if layer not in self._layers:
+            self._layers[layer] = q_NHE.new_empty(2, self._rows, heads, self._steps, width)
+        cache = self._layers[layer][:, :live, :, : self._position + 1]
+        cache[:, self._rows_R, :, -1] = torch.stack(list(kv))
+        return row_attention(q_NHE[self._rows_R.argsort()], cache)[self._rows_R]

@@ -25,10 +25,10 @@ class InferenceModel:
         table = (model.shared.data, model.final_logits_bias[0])
         self.output_layer = quantized(*table) if int8 else packed(*table)
 
-    def next_logprobs(self, tokens_N: Tensor, position_1: Tensor, own: Attend, across: Attend) -> Tensor:
-        """One step of the decoder, N x V in fp32. A CUDA graph replays it, so it must read no value on the host."""
+    def next_logprobs(self, tokens_N: Tensor, positions_N: Tensor, own: Attend, across: Attend) -> Tensor:
+        """One pass of the decoder, N x V in fp32. A CUDA graph replays it, so it must read no value on the host."""
         decoder = self.model.decoder
-        x_ND = decoder.position(self.model.embed(tokens_N), position_1)
+        x_ND = decoder.position(self.model.embed(tokens_N), positions_N)
         hidden_ND = decoder(x_ND, own, across)
         logp_NV = self.output_layer(hidden_ND).log_softmax(1, dtype=torch.float32)
         if self.model.pointer is None or not isinstance(across, CopyingCrossCache):

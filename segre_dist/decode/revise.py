@@ -1,147 +1,120 @@
 """Draft, then revise."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice, repeat
+from dataclasses import replace
+from functools import cached_property
+from itertools import chain, repeat
 
 import numpy as np
-import torch
 
 from segre_dist.config import CandidatesConfig
 from segre_dist.data.tokenizer import Text, Tokens
-from segre_dist.decode.beam import Hypothesis, Stepper, beam_search
-from segre_dist.decode.cache import CopyingCrossCache, CrossCache
+from segre_dist.decode.beam import Hypothesis
 from segre_dist.decode.drafts import joined
+from segre_dist.decode.edits import Editor, propose
+from segre_dist.decode.encoded import EncodedBatch, batches
 from segre_dist.decode.inference import InferenceModel
-from segre_dist.decode.mbr import most_agreed
+from segre_dist.decode.mbr import expected_overlap, most_agreed
 from segre_dist.decode.search import Search
-from segre_dist.decode.static_cache import StaticCrossCache
-from segre_dist.decode.steppers import GraphStepper, Memory, ShrinkingStepper
-from segre_dist.model.batch import PackedTexts, Request, ScoreBatch
-from segre_dist.model.layers import within
-from segre_kernels.backend import uses_triton
 
-# The most documents, and the most beams over all of them, in one batch.
-_BATCH_LIMITS = {"cpu": (32, 256), "cuda": (32, 512)}
-# The most beams times max_length, for which a `GraphStepper` reserves its cache: 4 GB for BART-large in bf16.
-_CACHED_TOKENS = 512 * 160
-_CACHED_STATES = 1 << 20  # the most tokens times width that a CPU encodes at once
+type Hypotheses = list[Hypothesis]
 
 
-def draft_candidates(
-    inference: InferenceModel, sources: Iterable[Tokens], search: Search
-) -> Iterator[list[Hypothesis]]:
-    """For each source in order, all hypotheses of one search, best first."""
+def draft_candidates(inference: InferenceModel, sources: Iterable[Tokens], search: Search) -> Iterator[Hypotheses]:
+    """For each source in order, all hypotheses of one search, best first, or its samples."""
     for batch in batches(inference, sources, search):
         yield from EncodedBatch(inference, batch, search).search(range(len(batch)))
 
 
 def draft_and_revise(
-    inference: InferenceModel,
-    sources: Iterable[Tokens],
-    search: Search,
-    drafts: Iterable[Text | None] = (),
-) -> Iterator[list[Hypothesis]]:
-    """For each source in order, its draft and revisions. A revision that equals its input is the last: the rest would
-    be the same. Where `drafts` has another system's text, that is the draft."""
+    inference: InferenceModel, sources: Iterable[Tokens], search: Search, drafts: Iterable[Text | None] = ()
+) -> Iterator[tuple[Hypotheses, Hypotheses]]:
+    """For each source in order, its versions and the candidates that were asked for.
+
+    A revision that equals its input is the last, since the rest would be the same. Where `drafts` has another system's
+    text, that is the draft.
+    """
     for batch in batches(inference, zip(sources, chain(drafts, repeat(None)), strict=False), search):
         encoded, given = zip(*batch, strict=True)
-        yield from EncodedBatch(inference, encoded, search).versions(given)
+        yield from _Revising(EncodedBatch(inference, encoded, search), search, given).results()
 
 
-def batches[T](inference: InferenceModel, sources: Iterable[T], search: Search) -> Iterator[list[T]]:
-    documents, beams = _BATCH_LIMITS[inference.device.type]
-    if uses_triton(inference.device):
-        beams = min(beams, _CACHED_TOKENS // search.max_length)
-    size = search.batch_size or max(1, min(documents, beams // max(search.beams, inference.pretrained.spec.drafts - 1)))
-    remaining = iter(sources)
-    while batch := list(islice(remaining, size)):
-        yield batch
+class _Revising:
+    """All that is written from the source alone comes first, since a draft that has been read stays in the memory."""
 
+    def __init__(self, batch: EncodedBatch, search: Search, given: Sequence[Text | None]) -> None:
+        self._batch, self._search, self._given = batch, search, given
+        self._model, self._all = batch.inference.pretrained, range(len(given))
+        wants_beams = search.edits or search.candidates == "beams"
+        searched = [one for one in self._all if wants_beams or given[one] is None]
+        self._beams = dict(zip(searched, batch.search(searched), strict=True))
+        # A minimum length would hide how much the model has to say.
+        unbounded = replace(search.for_samples(), min_length=0)
+        self._samples = batch.search(self._all, unbounded) if search.edits or search.mbr == "samples" else []
+        self._drafts = self._first_versions()
 
-class EncodedBatch:
-    """A batch of documents, encoded once for any number of searches."""
-
-    @torch.inference_mode()
-    def __init__(self, inference: InferenceModel, sources: Sequence[Tokens], search: Search) -> None:
-        self._inference, self._search, self._tokens = inference, search, sources
-        # A CPU is fastest while the activations stay in its cache. A GPU wants them all at once.
-        cached = max(1, _CACHED_STATES // (inference.pretrained.spec.backbone.d_model * max(map(len, sources))))
-        size = cached if inference.device.type == "cpu" else len(sources)
-        parts = [sources[start : start + size] for start in range(0, len(sources), size)]
-        packs = [PackedTexts.of(part, inference.device) for part in parts]
-        self._sources = [states for pack in packs for states in inference.model.encode(pack).split(pack.lengths)]
-        self._new_memory = StaticCrossCache if uses_triton(inference.device) else CrossCache
-        self._memory: Memory
-        if inference.model.pointer is None:
-            self._memory = self._new_memory(inference.model.decoder, self._sources)
-        else:
-            tokens = [tokens_M for pack in packs for tokens_M in pack.tokens_N.split(pack.lengths)]
-            self._memory = CopyingCrossCache(inference.model.decoder, self._sources, tokens)
-        self._reviser_memory: Memory | None = None
-
-    @torch.inference_mode()
-    def search(self, documents: Sequence[int], search: Search | None = None) -> list[list[Hypothesis]]:
-        inference, memory, search = self._inference, self._memory, search or self._search
-        memory.select(documents, [search.beams] * len(documents))
-        kind = GraphStepper if isinstance(memory, StaticCrossCache) else ShrinkingStepper
-        stepper: Stepper = kind(inference, memory, len(documents), search)
-        return beam_search(stepper, len(documents), search, inference.pretrained.special)
-
-    def versions(self, given: Sequence[Text | None]) -> list[list[Hypothesis]]:
-        changing, revisions = list(range(len(self._sources))), self._search.revisions
-        undrafted = [document for document in changing if given[document] is None]
-        written = iter(self.search(undrafted) if undrafted else ())
-        versions = [
-            [self._best(next(written)) if draft is None else self._scored(document, draft)]
-            for document, draft in enumerate(given)
-        ]
-        pretrained, others = self._inference.pretrained, self._other_drafts() if revisions else []
-        positions = pretrained.positions
-        for _ in range(revisions):
-            drafts = {document: versions[document][-1].text.tokens for document in changing}
-            read = [joined([draft, *others[one]], pretrained.special, positions) for one, draft in drafts.items()]
-            for document, hypotheses in zip(changing, self.revise(changing, read), strict=True):
-                versions[document].append(self._best(hypotheses))
-            changing = [
-                one for one, draft in drafts.items() if not np.array_equal(draft, versions[one][-1].text.tokens)
-            ]
+    def results(self) -> Iterator[tuple[Hypotheses, Hypotheses]]:
+        candidates, versions, changing = self._candidates(), [[one] for one in self._drafts], list(self._all)
+        for _ in range(self._search.revisions):
+            last = [versions[one][-1] for one in changing]
+            found = self._edited(changing, last) if self._search.edits else self._generated(changing, last)
+            for document, version in zip(changing, found, strict=True):
+                versions[document].append(version)
+            changing = [one for one in changing if not np.array_equal(*(x.text.tokens for x in versions[one][-2:]))]
             if not changing:
                 break
-        return versions
+        return zip(versions, candidates, strict=True)
 
-    def _other_drafts(self) -> list[list[Tokens]]:
-        """For each document, what every revision reads beside the last version. No draft may be in the memory yet."""
-        if not (count := self._inference.pretrained.spec.drafts - 1):
-            return [[] for _ in self._sources]
-        found = self.search(range(len(self._sources)), self._search.for_candidates(CandidatesConfig(count=count)))
-        return [[one.text.tokens for one in hypotheses] for hypotheses in found]
+    def _first_versions(self) -> Hypotheses:
+        given = {document: [draft] for document, draft in enumerate(self._given) if draft is not None}
+        scored = iter(self._batch.score(list(given), list(given.values())))
+        return [next(scored)[0] if one in given else self._best(one, self._beams[one], True) for one in self._all]
 
-    def _best(self, hypotheses: Sequence[Hypothesis]) -> Hypothesis:
-        if self._search.mbr not in ("beams", "diverse"):
-            return hypotheses[0]
-        return hypotheses[most_agreed([one.text.tokens for one in hypotheses], self._inference.pretrained.special)]
+    def _candidates(self) -> list[Hypotheses]:
+        if self._search.candidates != "samples":
+            return [self._beams[one] if self._search.candidates else [] for one in self._all]
+        is_the_same = self._samples and not self._search.min_length
+        return self._samples if is_the_same else self._batch.search(self._all, self._search.for_samples())
 
-    @torch.inference_mode()
-    def _scored(self, document: int, draft: Text) -> Hypothesis:
-        inference = self._inference
-        batch = ScoreBatch.of(
-            [Request(self._tokens[document], [draft])], inference.pretrained.special, "draft", inference.device
-        )
-        logprobs = inference.model(batch).logp_N.tolist()
-        return Hypothesis(draft, logprobs, sum(logprobs))
+    def _best(self, document: int, beams: Hypotheses, is_draft: bool = False) -> Hypothesis:
+        special, search = self._model.special, self._search
+        if search.mbr == "samples":
+            samples = self._samples[document]
+            options = beams + [one for one in samples if is_draft and not search.outside_limits(len(one.text.tokens))]
+            texts, drawn = ([special.words(one.text.tokens) for one in found] for found in (options, samples))
+            return options[expected_overlap([texts], [drawn], self._batch.inference.device)[0].argmax()]
+        agrees = search.mbr in ("beams", "diverse")
+        return beams[most_agreed([one.text.tokens for one in beams], special) if agrees else 0]
 
-    @torch.inference_mode()
-    def revise(self, documents: Sequence[int], drafts: Sequence[Tokens]) -> list[list[Hypothesis]]:
-        """Searches for revisions of `drafts`, which then stay in those documents' memory."""
-        model, packed = self._inference.model, PackedTexts.of(drafts, self._inference.device)
-        if model.reviser is None:
-            states_ND = model.encode(packed)  # which is what an untrained second encoder computes
-        else:
-            self._reviser_memory = self._reviser_memory or self._new_memory(model.reviser, self._sources)
-            self._reviser_memory.select(documents, packed.lengths)
-            states_ND = model.reviser(model.encoder_input(packed), within(packed.lengths), self._reviser_memory)
-        with_source = self._inference.pretrained.spec.revision_memory == "source+draft"
-        self._memory.set_drafts(documents, states_ND, packed.lengths, with_source)
-        if isinstance(self._memory, CopyingCrossCache):
-            self._memory.set_draft_tokens(documents, packed.tokens_N.split(packed.lengths), with_source)
-        return self.search(documents)
+    @cached_property
+    def _editors(self) -> list[Editor]:
+        tokenizer, sources = self._model.tokenizer, self._batch.sources
+        return [
+            Editor(tokenizer, self._search, sources[one], self._drafts[one], self._beams[one], self._samples[one])
+            for one in self._all
+        ]
+
+    def _edited(self, documents: Sequence[int], last: Hypotheses) -> Hypotheses:
+        found = dict(zip(documents, last, strict=True))
+        proposed = propose([self._editors[one] for one in documents], self._batch.inference.device)
+        judged = {document: own for document, own in zip(documents, proposed, strict=True) if len(own) > 1}
+        if judged and self._search.judge == "source+draft":
+            self._batch.read(list(judged), [found[one].text.tokens for one in judged])
+        scores = self._batch.score(list(judged), [[one.text for one in own] for own in judged.values()])
+        for (document, proposals), scored in zip(judged.items(), scores, strict=True):
+            found[document] = self._editors[document].choose(proposals, scored) or found[document]
+        return list(found.values())
+
+    @cached_property
+    def _other_drafts(self) -> list[Hypotheses]:
+        """What the second encoder reads beside the last version."""
+        count = self._model.spec.drafts - 1
+        diverse = self._search.for_candidates(CandidatesConfig(count=max(count, 1)))
+        return self._batch.search(self._all, diverse) if count else [[] for _ in self._all]
+
+    def _generated(self, documents: Sequence[int], last: Hypotheses) -> Hypotheses:
+        others = ([one.text.tokens for one in self._other_drafts[document]] for document in documents)
+        special, positions = self._model.special, self._model.positions
+        read = [joined([x.text.tokens, *y], special, positions) for x, y in zip(last, others, strict=True)]
+        self._batch.read(documents, read)
+        return list(map(self._best, documents, self._batch.search(documents)))

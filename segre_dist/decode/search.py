@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, Self
 import torch
 from torch import Tensor
 
-from segre_dist.config import CandidatesConfig, DecodeOptions, Mbr, Stock
+from segre_dist.config import Candidates, CandidatesConfig, DecodeOptions, Judge, Mbr, Reviser, Stock
 from segre_dist.data.tokenizer import SpecialTokens
 from segre_dist.errors import UserError
 from segre_dist.model.folder import ModelFolder
@@ -52,11 +52,22 @@ class Search:
     mbr: Mbr = "off"
     batch_size: int | None = None
     revisions: int = 0
+    reviser: Reviser = "generate"
+    judge: Judge = "source"
+    edits_keep_limits: bool = False
+    samples: int = 16
+    temperature: float = 1.0
+    top_p: float = 1.0
+    epsilon: float = 0.02
+    seed: int = 0
+    candidates: Candidates | None = None
+    is_sampling: bool = False  # then each beam is a sample
 
     @classmethod
     def of(cls, pretrained: ModelFolder, options: DecodeOptions) -> Self:
         """Each option is the user's where given, else the checkpoint's, else the default above."""
         stored: dict[str, Any] = {"max_length": min(DEFAULT_MAX_LENGTH, pretrained.positions)}
+        stored["reviser"] = "generate" if pretrained.stored.revises else "edit"
         stored |= {key: value for key, value in pretrained.generation.items() if value is not None}
         for key, off in _UNSUPPORTED.items():
             if stored.get(key) not in (None, off, []):
@@ -68,6 +79,8 @@ class Search:
             if stored.get(f"{end}_new_tokens") is not None:
                 stored[f"{end}_length"] = stored[f"{end}_new_tokens"] + 1
         found = {own: stored[stock] for own, stock in _STORED_AS.items() if stock in stored}
+        if options.min_length is not None or options.no_repeat_ngram is not None:
+            found["edits_keep_limits"] = True
         search = cls(**found | options.model_dump(include=set(DecodeOptions.model_fields), exclude_none=True))
         pretrained.check_length("max_length", search.max_length)
         if search.mbr in ("beams", "diverse") and search.beams < 3:
@@ -75,9 +88,35 @@ class Search:
         return replace(search, groups=search.beams, diversity_penalty=1.0) if search.mbr == "diverse" else search
 
     def for_candidates(self, config: CandidatesConfig) -> Self:
-        """The diverse search with the same lengths and blocking."""
-        groups, penalty = config.group_count, config.diversity_penalty
-        return replace(self, beams=config.count, groups=groups, diversity_penalty=penalty, mbr="off")
+        """The diverse search or the sampling, with the same lengths and blocking."""
+        plain = replace(self, mbr="off", revisions=0, candidates=None)
+        if config.method == "sample":
+            return plain.for_samples(config.count)
+        return replace(plain, beams=config.count, groups=config.group_count, diversity_penalty=config.diversity_penalty)
+
+    def for_samples(self, count: int | None = None) -> Self:
+        return replace(self, beams=count or self.samples, groups=1, diversity_penalty=0.0, is_sampling=True)
+
+    @property
+    def edits(self) -> bool:
+        return self.revisions > 0 and self.reviser == "edit"
+
+    @property
+    def reads_drafts(self) -> bool:
+        """Whether it needs the second encoder."""
+        return self.revisions > 0 and (self.reviser == "generate" or self.judge == "source+draft")
+
+    @property
+    def draws_samples(self) -> bool:
+        return self.is_sampling or self.edits or "samples" in (self.mbr, self.candidates)
+
+    def outside_limits(self, tokens: int) -> int:
+        """By how much a text of so many tokens after the start token is too short or too long."""
+        return max(min(self.min_length, self.max_length - 1) - tokens, tokens + 1 - self.max_length, 0)
+
+    def unused_options(self) -> list[str]:
+        sampling = ["samples", "temperature", "top_p", "epsilon", "seed"] * (not self.draws_samples)
+        return sampling + ["reviser"] * (not self.revisions) + ["judge", "edits_keep_limits"] * (not self.edits)
 
     def is_at_limit(self, tokens: int) -> bool:
         """Whether a text of so many tokens after the start token can grow no further."""
@@ -90,14 +129,18 @@ class Search:
 
     def own_options(self) -> dict[str, Any]:
         """The rest of what a model remembers."""
-        return {own: getattr(self, own) for own in _STORED_AS if own not in (*_STOCK_NAMES, "batch_size")}
+        return {own: getattr(self, own) for own in _STORED_AS if own not in (*_STOCK_NAMES, "batch_size", "candidates")}
 
     def __str__(self) -> str:
         groups = f" in {self.groups} groups (diversity penalty {self.diversity_penalty:g})" if self.groups > 1 else ""
         blocking = f", no repeated {self.no_repeat_ngram}-gram" if self.no_repeat_ngram else ""
         selection = "" if self.mbr == "off" else f", minimum Bayes risk ({self.mbr})"
         lengths = f"length {self.min_length} to {self.max_length}, length penalty {self.length_penalty:g}"
-        return f"{self.beams} beams{groups}, {lengths}{blocking}{selection}"
+        drawn = f"samples (temperature {self.temperature:g}, top-p {self.top_p:g}, epsilon {self.epsilon:g})"
+        edits = f", edits (at most {self.revisions})" if self.edits else ""
+        used = f", {self.samples} {drawn}" if self.draws_samples and not self.is_sampling else ""
+        texts = f"{self.beams} {drawn if self.is_sampling else 'beams'}{groups}"
+        return f"{texts}, {lengths}{blocking}{selection}{edits}{used}"
 
 
 class Shortlist(NamedTuple):

@@ -1,11 +1,12 @@
-"""The decoder one token at a time, as `beam_search` wants it. Both steppers run `InferenceModel.next_logprobs`."""
+"""The decoder one token at a time, as search and sampling want it. All run `InferenceModel.next_logprobs`."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from segre_dist.decode.cache import CrossCache, SelfCache
+from segre_dist.decode.cache import CrossCache, ForkingCache, SelfCache
 from segre_dist.decode.inference import InferenceModel
 from segre_dist.decode.search import Search
 from segre_dist.decode.static_cache import StaticCrossCache, StaticSelfCache
@@ -32,6 +33,27 @@ class ShrinkingStepper:
         self._own.keep((documents_B[:, None] * groups + torch.arange(groups, device=self.device)).flatten())
 
 
+class ForkingStepper:
+    """The same for samples."""
+
+    def __init__(self, inference: InferenceModel, memory: Memory, documents: Sequence[int], search: Search) -> None:
+        self.device, self.vocabulary = inference.device, inference.pretrained.spec.output_size
+        self._inference, self._memory, self._documents = inference, memory, documents
+        self._own = ForkingCache(len(documents) * search.beams, search.max_length - 1, self.device)
+        self._rows_BK = torch.zeros(len(documents), search.beams, dtype=torch.long, device=self.device)
+
+    def step_some(self, tokens_BK: Tensor, parents_BK: Tensor, position: int, wanted_BK: Tensor) -> Tensor:
+        parents = self._rows_BK.gather(1, parents_BK)[wanted_BK].tolist()
+        self._rows_BK[wanted_BK] = self._own.advance(parents, position)
+        self._memory.select(self._documents, wanted_BK.sum(1).tolist())
+        position_1 = tokens_BK.new_full((1,), position)
+        return self._inference.next_logprobs(tokens_BK[wanted_BK], position_1, self._own, self._memory)
+
+    def keep(self, documents_B: Tensor) -> None:
+        self._documents = [self._documents[index] for index in documents_B.tolist()]
+        self._rows_BK = self._rows_BK[documents_B]
+
+
 class GraphStepper:
     """Keeps every shape and address for a whole search, so that a step is one launch on a GPU."""
 
@@ -50,6 +72,9 @@ class GraphStepper:
         self._last_rows_BGK = self._rows_BGK[: len(parents_BGK)]
         self._tokens_N[: len(tokens_N)] = tokens_N
         return self._step()[: len(tokens_N)]
+
+    def step_some(self, tokens_BK: Tensor, parents_BK: Tensor, position: int, wanted_BK: Tensor) -> Tensor:
+        return self.step(tokens_BK.flatten(), parents_BK[:, None], position)[wanted_BK.flatten()]
 
     def keep(self, documents_B: Tensor) -> None:
         self._memory.keep(documents_B)

@@ -18,7 +18,7 @@ from segre_dist.model.weights import initial_pointer, initial_reviser
 from segre_dist.store.records import check_version, digest
 from segre_dist.store.run_folder import RunFolder
 
-VERSION = 3  # version 2 had neither `drafts` nor `truncation`, and version 1 neither a pointer nor `mbr`
+VERSION = 4  # version 2 added the pointer and `mbr`, 3 `drafts` and `truncation`, and 4 `reviser` and sampling
 # What stands under "segre" in config.json, by its owner here. The rest there are decoding options.
 _OF_SPEC, _OF_TOKENIZER = ("revises", "revision_memory", "drafts"), ("max_source_length", "lowercase", "truncation")
 

@@ -15,12 +15,13 @@ from segre_dist.objectives.base import Objective, look_up
 from segre_dist.objectives.brio import Brio
 from segre_dist.objectives.gold import Gold
 from segre_dist.objectives.mle import Mle
-from segre_dist.objectives.segre import SegreObjective
+from segre_dist.objectives.segre import SegreObjective, SegreRanking
 from segre_dist.objectives.slic import Slic
 from segre_dist.store.records import digest
 
 OBJECTIVES: dict[str, type[Objective]] = {
     "segre": SegreObjective,
+    "segre_rank": SegreRanking,
     "mle": Mle,
     "brio": Brio,
     "gold_p": Gold,
@@ -39,11 +40,19 @@ def build_objective(
     return objective_class(config)(config, pretrained, read, device)
 
 
+def may_revise(config: Config) -> bool:
+    """A baseline stays as its authors made it, unless edits are asked for."""
+    return objective_class(config.objective).revises or config.decode.reviser == "edit"
+
+
 def unused_settings(config: Config) -> list[str]:
     """The starts of the keys that cannot affect a run with this objective."""
     objective = objective_class(config.objective)
-    revising = ["model.revision_memory", "model.drafts", "validation.revisions", "decode.revisions"]
-    return revising * (not objective.revises) + ["candidates."] * (not objective.uses_candidates)
+    return (
+        ["model.revision_memory", "model.drafts"] * (not objective.revises)
+        + ["validation.revisions", "decode.revisions", "decode.reviser", "decode.judge"] * (not may_revise(config))
+        + ["candidates."] * (not objective.uses_candidates)
+    )
 
 
 def own_code(config: ObjectiveConfig) -> dict[str, str]:

@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from segre_dist.config import Reviser
 from segre_dist.data.corpus import Corpus
 from segre_dist.data.tokenizer import Text, Tokenizer, Tokens
 from segre_dist.errors import Missing
@@ -103,6 +104,11 @@ class Objective(ABC):
     def side_parameters(cls, config: Any, spec: ModelSpec) -> int:
         """How many numbers `side_models` holds, for the estimate of disk space."""
         return 0
+
+    @classmethod
+    def second_encoder_job(cls, config: Any) -> Reviser | None:
+        """Whether it learns to `generate` revisions, or to judge each `edit`."""
+        return "generate" if cls.revises else None
 
     @classmethod
     def notes(cls, config: Any) -> dict[str, type[Note]]:

@@ -9,7 +9,7 @@ from segre_dist.data.corpus import Corpus
 from segre_dist.data.pool import is_complete
 from segre_dist.errors import UserError
 from segre_dist.model.folder import ModelFolder
-from segre_dist.objectives import objective_class, own_code
+from segre_dist.objectives import may_revise, objective_class, own_code
 from segre_dist.parallel.world import World
 from segre_dist.store.run_folder import RunFolder, saved_settings
 
@@ -18,8 +18,15 @@ _MOST_LOST = 0.25  # of the training documents' tokens, unless the user has chos
 
 def check_settings(config: Config) -> None:
     own_code(config.objective)
-    if not objective_class(config.objective).revises and config.decode.revisions:
-        console.warn(f"objective.name={config.objective.name} trains no reviser, so decode.revisions does not apply.")
+    name, objective = config.objective.name, objective_class(config.objective)
+    if not may_revise(config) and config.decode.revisions:
+        console.warn(
+            f"objective.name={name} trains no reviser, so decode.revisions does not apply without decode.reviser=edit."
+        )
+    if config.decode.judge == "source+draft" and not objective.revises:
+        raise UserError(f"decode.judge=source+draft needs a second encoder, and objective.name={name} trains none.")
+    if config.model.drafts > 1 and objective.second_encoder_job(config.objective) == "edit":
+        raise UserError("With objective.revision_pool=edits the second encoder reads one draft. Set model.drafts=1.")
 
 
 def check_ranks(config: Config, world: World) -> None:
@@ -46,6 +53,16 @@ def with_earlier_consent(config: Config) -> Config:
     was_kept = saved.get("data.overlap", "keep") == "keep" and saved.get("data.test", "") == config.data.test
     is_asked = config.data.overlap != "stop" or not _has_begun(config)
     return config.changed(data={"overlap": "keep"}) if was_kept and not is_asked else config
+
+
+def with_earlier_defaults(config: Config) -> Config:
+    """A run that an earlier release began goes on with that release's defaults."""
+    defaults = (RunFolder(config.folder).latest_state() or {}).get("defaults", {})
+    for key, value in defaults.items():
+        section, name = key.split(".")
+        if getattr(getattr(config, section), name) is None:
+            config = config.changed(**{section: {name: value}})
+    return config
 
 
 def _has_begun(config: Config) -> bool:

@@ -30,7 +30,7 @@ class Job:
 
     @classmethod
     def prepare(cls, config: Config) -> Self:
-        config, start = checks.with_earlier_consent(config), starting_model(config)
+        config, start = checks.with_earlier_defaults(checks.with_earlier_consent(config)), starting_model(config)
         data, limit = config.data, min(config.data.max_summary_length, start.positions)
         train = load_corpus(data, "train", start.tokenizer, limit)
         held_out = [load_corpus(data, x, start.tokenizer, limit) if data.has(x) else None for x in get_args(Split)[1:]]

@@ -27,9 +27,11 @@ def tell_outcome(stage: Stage) -> None:
             f"{state.step}, against {state.start['score']:.2f} at step 0."
         )
     untrained = ", which is the model before this stage" if kept == 0 else ""
-    revisions = (stage.folder.selection.read()["validation"] or {}).get("chosen_revisions", stage.search.revisions)
-    chosen = f", and validation chose {revisions} as its number of revisions"
-    console.say(f"{stage.name}: {stage.folder.model} holds step {kept}{untrained}" + chosen * chooses_revisions(stage))
+    report = stage.folder.selection.read()["validation"] or {}
+    revisions = report.get("chosen_revisions", stage.search.revisions)
+    chosen = f", and validation chose {revisions} as its number of revisions" * chooses_revisions(stage)
+    way = f", with reviser={report['reviser']}" if revisions and len(report.get("tried", ())) > 1 else ""
+    console.say(f"{stage.name}: {stage.folder.model} holds step {kept}{untrained}{chosen}{way}")
 
 
 def show_results(stages: Sequence[Stage], test_scores: dict[str, Any] | None) -> None:

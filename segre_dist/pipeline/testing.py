@@ -16,7 +16,7 @@ from segre_dist.store.atomic import atomic_file
 from segre_dist.store.records import digest_of_files
 from segre_dist.store.run_folder import RunFolder, set_aside
 from segre_dist.store.stamp import Stamp
-from segre_dist.summarizer import Summarizer, Summary, Version
+from segre_dist.summarizer import Summarizer, Summary
 from segre_dist.train.stage import Stage
 from segre_dist.train.stamps import predictions_stamp
 from segre_dist.train.validation import chooses_revisions, summarize_corpus
@@ -26,6 +26,9 @@ def _test(stage: Stage) -> tuple[ModelFolder, Corpus, Search]:
     model, search = ModelFolder.open(stage.folder.model), stage.search
     if chooses_revisions(stage):
         search = replace(search, revisions=model.generation["revisions"])
+    if len(stage.searches) > 1:  # then validation has chosen, and the model remembers
+        kept = Search.of(model, stage.config.decode)
+        search = replace(search, reviser=kept.reviser, judge=kept.judge)
     return model, cast(Corpus, stage.data.test), search
 
 
@@ -80,7 +83,4 @@ def score_test_set(stage: Stage, world: World) -> Scores | None:
 def _read_unfinished(folder: RunFolder, stamp: Stamp) -> dict[int, Summary]:
     if not (stored := folder.unfinished.read()) or stamp.differences(stored["stamp"]):
         return {}
-    return {
-        int(index): Summary([Version(**version) for version in one["versions"]], one["truncated"], one["chosen"])
-        for index, one in stored["summaries"].items()
-    }
+    return {int(index): Summary.of(one) for index, one in stored["summaries"].items()}

@@ -49,6 +49,7 @@ def state(fields: Fields, recipe: Mapping[str, Any]) -> Fields:
     if len(conditions) == 1:  # a stored pool's own stamp guarded these
         conditions |= {key: UNKNOWN for key in _RENAMED.values() if key.startswith("decode.")}
     return fields | {
+        "defaults": {"decode.reviser": "generate"},
         "weights_stamp": _stamp(meaning, recipe, *_READING, "validation.revisions"),
         "validation_stamp": _stamp(conditions, recipe, *_READING, *_VALIDATING),
     }

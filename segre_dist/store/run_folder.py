@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from segre_dist.config import Config
-from segre_dist.errors import UserError
+from segre_dist.errors import Damaged, UserError
 from segre_dist.store import migrate
 from segre_dist.store.records import Record, digest_of_files
 
@@ -33,6 +33,7 @@ class TrainState:
     parts: int = 0  # a checkpoint's files of tensors
     overlap: dict[str, int] = field(default_factory=dict)
     model: str | None = None  # the hash of the kept model, once training has ended
+    defaults: dict[str, Any] = field(default_factory=dict)  # of the release that began it, where today's differ
 
 
 def flattened(nested: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -95,6 +96,14 @@ class RunFolder:
 
     def state_in(self, checkpoint: Path) -> Record:
         return self._record(checkpoint / "state.json", 3, migrate.state)
+
+    def latest_state(self) -> dict[str, Any] | None:
+        """The fields of the `TrainState` that came furthest."""
+        stored = [self.training.read()]
+        for checkpoint in self.saved_checkpoints():
+            with suppress(Damaged):  # which resuming reports
+                stored.append(self.state_in(checkpoint).read())
+        return max(filter(None, stored), key=lambda fields: fields["step"], default=None)
 
     def has_trained(self) -> bool:
         return self.training.path.exists() or bool(self.saved_checkpoints())

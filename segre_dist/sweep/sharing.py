@@ -17,7 +17,7 @@ def untrained(config: Config) -> Config:
         objective=mle.objective if mle else objective_config(name="mle"),
         train={"steps": 0, "epochs": None, "freeze": "nothing"},
         validation={"step_0_competes": True},
-        decode={"revisions": None},
+        decode={"revisions": None, "reviser": None, "judge": None},
     )
 
 

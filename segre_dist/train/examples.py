@@ -8,8 +8,8 @@ import numpy as np
 
 from segre_dist.data.pool import Pool
 from segre_dist.data.tokenizer import Text
+from segre_dist.decode.encoded import EncodedBatch, batches
 from segre_dist.decode.inference import InferenceModel
-from segre_dist.decode.revise import EncodedBatch, batches
 from segre_dist.model.seq2seq import Seq2Seq
 from segre_dist.model.weights import ReadWeight, follow
 from segre_dist.objectives.base import Example, Objective, Sample
@@ -43,7 +43,7 @@ class Examples:
         pass
 
 
-Draws = tuple[int, np.random.Generator]  # a document, and the generator for its draws in that update
+Draws = tuple[int, np.random.Generator, int]  # a document, the generator for its draws in an update, and that update
 
 
 class OnlineExamples(Examples):
@@ -80,7 +80,7 @@ class OnlineExamples(Examples):
         """Also beyond the last step, so that a run which is made longer is the same run."""
         world, stage = self._engine.world, self._stage
         updates = [stage.sampler.batch(step) for step in range(first, first + (self._settings.refresh_every or 1))]
-        documents = [document for update in updates for document in update]
+        documents = [(*draws, step) for step, update in enumerate(updates, first) for draws in update]
         inference = InferenceModel(stage.model, self._read, world.device, self._engine.dtype)
         own = [_stored(example) for example in world.until_stopped(self._write(inference, world.share(documents)))]
         written = list(world.merge(iter(own), len(documents)))
@@ -91,19 +91,23 @@ class OnlineExamples(Examples):
 
     def _write(self, inference: InferenceModel, documents: Sequence[Draws]) -> Iterator[Example]:
         for batch in batches(inference, documents, self._search):
-            examples = [self.of(index) for index, _ in batch]
+            examples = [self.of(index) for index, *_ in batch]
             encoded = EncodedBatch(inference, [one.source for one in examples], self._search)
-            drafts = encoded.search(range(len(batch)))
+            seeds = [self._search.seed << 32 | step for *_, step in batch]  # new samples each time it comes
+            drafts = encoded.search(range(len(batch)), seeds=seeds)
             examples = [
                 replace(one, candidates=[x.text for x in pool]) for one, pool in zip(examples, drafts, strict=True)
             ]
             # Where the objective will score revisions of one of those drafts, the model writes real ones (Eq. 10).
-            revised = (self._objective.draft_to_revise(one, rng) for one, (_, rng) in zip(examples, batch, strict=True))
+            revised = (
+                self._objective.draft_to_revise(one, rng) for one, (_, rng, _) in zip(examples, batch, strict=True)
+            )
             if chosen := {place: draft for place, draft in enumerate(revised) if draft is not None}:
-                pools = encoded.revise(list(chosen), [draft.tokens for draft in chosen.values()])
+                encoded.read(list(chosen), [draft.tokens for draft in chosen.values()])
+                pools = encoded.search(list(chosen), seeds=[seeds[place] for place in chosen])
                 for (place, draft), pool in zip(chosen.items(), pools, strict=True):
                     examples[place] = replace(examples[place], candidates=[one.text for one in pool], draft=draft)
-            yield from self._noted([index for index, _ in batch], examples)
+            yield from self._noted([index for index, *_ in batch], examples)
 
     def _noted(self, documents: Sequence[int], examples: Sequence[Example]) -> list[Example]:
         corpus, tokenizer = self._stage.data.train, self._stage.model.tokenizer

@@ -1,6 +1,5 @@
 """Whether a folder holds this stage's run, how far that came, and which checkpoint it goes on from."""
 
-from contextlib import suppress
 from pathlib import Path
 
 from segre_dist import console
@@ -16,13 +15,10 @@ from segre_dist.train.stamps import validation_stamp, weights_stamp
 
 def stored_state(stage: Stage) -> TrainState | None:
     """The furthest that an earlier run in this folder came. Another run is refused."""
-    folder, stored = stage.folder, [stage.folder.training.read()]
-    for checkpoint in folder.saved_checkpoints():
-        with suppress(Damaged):  # which resuming reports
-            stored.append(folder.state_in(checkpoint).read())
-    if not any(stored):
+    folder = stage.folder
+    if not (stored := folder.latest_state()):
         return None
-    state = _checked(stage, TrainState(**max(filter(None, stored), key=lambda fields: fields["step"])))
+    state = _checked(stage, TrainState(**stored))
     recover_folder(folder.model)
     if (reached := max(state.step, folder.selection.read().get("step", 0))) > stage.steps:
         raise UserError(

@@ -7,6 +7,7 @@ from segre_dist.parallel.engine import Engine
 from segre_dist.store.atomic import atomic_folder, recover_folder, remove_folders
 from segre_dist.train.disk import writing
 from segre_dist.train.stage import Stage
+from segre_dist.train.validation import choices
 
 
 def forget_earlier_start(stage: Stage) -> None:
@@ -23,7 +24,7 @@ def keep_model(stage: Stage, engine: Engine, step: int, validation: dict[str, An
         if engine.world.is_main:
             weights[name] = tensor.to("cpu", copy=True)
     if engine.world.is_main:
-        options = stage.search.own_options() | ({"revisions": validation["chosen_revisions"]} if validation else {})
+        options = stage.search.own_options() | (choices(validation) if validation else {})
         with writing(folder.model), atomic_folder(folder.model) as partial:
             stage.model.save(partial, weights, stage.search.generation_config(), **options)
             folder.selection_in(partial).write({"step": step, "validation": validation})

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from segre_dist.config import FROM_SCRATCH, Config
+from segre_dist.config import FROM_SCRATCH, Config, Judge, Reviser
 from segre_dist.data.overlap import Splits
 from segre_dist.decode.search import Search
 from segre_dist.model.folder import ModelFolder
-from segre_dist.objectives import note_keys, objective_class
+from segre_dist.objectives import may_revise, note_keys, objective_class
 from segre_dist.objectives.base import Objective
 from segre_dist.store.run_folder import RunFolder, TrainState
 from segre_dist.train.sampler import Sampler
@@ -36,10 +36,24 @@ class Stage:
         )
 
     @cached_property
+    def searches(self) -> list[Search]:
+        """The ways to revise that validation tries, each with the most revisions that it may choose.
+
+        They are edits that the model judges from the source, and what the objective trains a second encoder for.
+        """
+        decode, trained = self.config.decode, self.objective.second_encoder_job(self.config.objective)
+        most = self.config.validation.revisions if decode.revisions is None else decode.revisions
+        ways: list[tuple[Reviser, Judge]] = [("edit", "source")]
+        ways += [("generate", "source")] if trained == "generate" else [("edit", "source+draft")] if trained else []
+        allowed = [(decode.reviser or reviser, decode.judge or judge) for reviser, judge in ways]
+        base = replace(self.decoding, revisions=most * may_revise(self.config))
+        found = [replace(base, reviser=x, judge=judge if x == "edit" else "source") for x, judge in allowed]
+        return list(dict.fromkeys(found)) if base.revisions else found[:1]
+
+    @property
     def search(self) -> Search:
-        """With the most revisions that validation may choose."""
-        given, tried = self.config.decode.revisions, self.config.validation.revisions
-        return replace(self.decoding, revisions=(tried if given is None else given) * self.objective.revises)
+        """The one that is taken where validation does not choose."""
+        return self.searches[0]
 
     @property
     def is_online(self) -> bool:

@@ -13,10 +13,19 @@ from segre_dist.store.stamp import Stamp
 from segre_dist.train.stage import Stage
 
 
-def _settings(stage: Stage, result: Result, search: Search | None = None) -> Stamp:
+def _settings(stage: Stage, result: Result, *searches: Search) -> Stamp:
+    """With the decoding options of the first search, as far as any of them uses those."""
     config = stage.config.changed(candidates={"groups": stage.config.candidates.group_count})
     stamp = Stamp.of(config, result).without(*unused_settings(config))
-    return stamp.resolved("decode.", search) | {"decode.early_stopping": search.early_stopping} if search else stamp
+    if not searches:
+        return stamp
+    unused = set.intersection(*(set(search.unused_options()) for search in searches))
+    stamp = stamp.resolved("decode.", searches[0]).without(*(f"decode.{option}" for option in unused))
+    return stamp | {"decode.early_stopping": searches[0].early_stopping}
+
+
+def _writing(stage: Stage) -> Search:
+    return stage.search.for_candidates(stage.config.candidates)
 
 
 def _training_inputs(stage: Stage) -> dict[str, str | None]:
@@ -28,7 +37,7 @@ def _training_inputs(stage: Stage) -> dict[str, str | None]:
 def candidates_stamp(stage: Stage) -> Stamp:
     """`segre candidates` makes a pool whatever the objective."""
     stage = replace(stage, config=stage.config.changed(objective=objective_config()))
-    stamp = _settings(stage, "candidates", stage.search) | _training_inputs(stage)
+    stamp = _settings(stage, "candidates", _writing(stage)) | _training_inputs(stage)
     if stage.config.candidates.file:
         return stamp.without("decode.", "candidates.groups", "candidates.diversity_penalty")
     return stamp.without("data.max_summary_length")
@@ -41,8 +50,10 @@ def weights_stamp(stage: Stage) -> Stamp:
 
 def validation_stamp(stage: Stage) -> Stamp:
     """What chose the kept model. Without validation data, only the search that wrote its candidates is left."""
-    stamp = _settings(stage, "validation", stage.search) | {"decode.revisions": stage.config.decode.revisions}
-    stamp = stamp.without(*unused_settings(stage.config))
+    searches = [replace(search, candidates=None) for search in stage.searches]
+    stamp = _settings(stage, "validation", *searches, *[_writing(stage)] * stage.objective.uses_candidates)
+    chosen = {f"decode.{key}": getattr(stage.config.decode, key) for key in ("revisions", "reviser", "judge")}
+    stamp |= {key: given for key, given in chosen.items() if key in stamp.values}
     if corpus := stage.data.validation:
         return (
             stamp | corpus.identity("validation") | {"validation.size": min(len(corpus), stage.config.validation.size)}

@@ -1,7 +1,7 @@
 """Decodes documents over all ranks, and scores a model in training by the text that it writes."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from statistics import fmean
@@ -15,6 +15,7 @@ from segre_dist.errors import memory_advice
 from segre_dist.metrics.predictions import Prediction
 from segre_dist.metrics.rouge import Rouge, has_words, mean_rouge
 from segre_dist.metrics.scores import evaluate
+from segre_dist.objectives import may_revise
 from segre_dist.parallel.engine import Engine
 from segre_dist.parallel.world import StoppedTogether, World
 from segre_dist.store.run_folder import TrainState
@@ -38,29 +39,54 @@ def summarize_corpus(
     """Each document is decoded by one rank, and every rank gets all summaries. After a signal some are missing."""
     share, own = world.share(indices), {}
     summaries = zip(share, summarizer.stream(map(corpus.document, share), search), strict=True)
-    with console.progress(label, len(share)) as advance, memory_advice("Lower decode.batch_size or decode.beams."):
+    with (
+        console.progress(label, len(share)) as advance,
+        memory_advice("Lower decode.batch_size, decode.beams or decode.samples."),
+    ):
         for index, summary in world.until_stopped(summaries):
             own[index] = summary
             advance()
     return {index: summary for part in world.gather(own) for index, summary in part.items()}
 
 
+def choices(report: Mapping[str, Any]) -> dict[str, Any]:
+    """The decoding options that a validation chose."""
+    return {"revisions": report["chosen_revisions"], "reviser": report["reviser"], "judge": report["judge"]}
+
+
 def chooses_revisions(stage: Stage) -> bool:
     """Under `mbr=versions` each document chooses for itself."""
-    return stage.objective.revises and stage.config.decode.revisions is None and stage.search.mbr != "versions"
+    return may_revise(stage.config) and stage.config.decode.revisions is None and stage.search.mbr != "versions"
 
 
 def validate(stage: Stage, engine: Engine, state: TrainState) -> dict[str, Any]:
-    """`score`, which chooses the best model, is the final texts' mean ROUGE after `chosen_revisions`.
+    """The report of the way to revise that has the best `score`, which also chooses the best model."""
+    searches = [replace(search, candidates=None) for search in stage.searches]
+    if not (state.step or stage.start.stored.revises):  # the starting model is not made to use a new second encoder
+        fallback = replace(searches[0], revisions=0) if chooses_revisions(stage) else searches[0]
+        searches = [search for search in searches if not search.reads_drafts] or [fallback]
+    summarizer = Summarizer(InferenceModel(stage.model, engine.read, engine.world.device, engine.dtype))
+    reports = [_report(stage, summarizer, search, engine.world, state.start) for search in searches]
+    best = max(reports, key=lambda report: report["score"])
+    if best["share_degenerate"] > _COLLAPSED:
+        console.warn(
+            f"{best['share_degenerate']:.0%} of the validation summaries have no words, or are the same for several "
+            "documents. If training caused that, lower train.lr or raise objective.nll_weight."
+        )
+    tried = [{key: report[key] for key in ("reviser", "judge", "chosen_revisions", "score")} for report in reports]
+    return best | {"tried": tried}
+
+
+def _report(
+    stage: Stage, summarizer: Summarizer, search: Search, world: World, start: dict[str, Any] | None
+) -> dict[str, Any]:
+    """`score` is the final texts' mean ROUGE after `chosen_revisions`.
 
     A run that has scored its start without Treebank tokenising goes on so, since its scores are compared.
     """
-    corpus, start, search = cast(Corpus, stage.data.validation), state.start, stage.search
-    if chooses_revisions(stage) and not (state.step or stage.start.stored.revises):
-        search = replace(search, revisions=0)  # the starting model is not made to revise with a new second encoder
+    corpus = cast(Corpus, stage.data.validation)
     indices, revisions = seeded_subset(len(corpus), stage.config.validation.size, stage.config.seed), search.revisions
-    summarizer = Summarizer(InferenceModel(stage.model, engine.read, engine.world.device, engine.dtype))
-    found = summarize_corpus(summarizer, corpus, indices, search, engine.world, "validation")
+    found = summarize_corpus(summarizer, corpus, indices, search, world, "validation")
     if len(found) < len(indices):
         raise StoppedTogether
     summaries = [found[index] for index in indices]
@@ -78,14 +104,11 @@ def validate(stage: Stage, engine: Engine, state: TrainState) -> dict[str, Any]:
         scores = scored(predictions)
     repeats = Counter(one.text for one in predictions)
     degenerate = fmean(not has_words(one.text) or repeats[one.text] >= _STOCK_REPEATS for one in predictions)
-    if degenerate > _COLLAPSED:
-        console.warn(
-            f"{degenerate:.0%} of the validation summaries have no words, or are the same for several documents. "
-            "If training caused that, lower train.lr or raise objective.nll_weight."
-        )
     return {
         "score": mean_rouge(scores),
         "chosen_revisions": chosen,
+        "reviser": search.reviser,
+        "judge": search.judge,
         **scores,
         "share_degenerate": degenerate,
         "share_at_max_length": fmean(stage.search.is_at_limit(len(one.after(chosen).tokens)) for one in summaries),
@@ -100,6 +123,6 @@ def in_words(report: dict[str, Any]) -> str:
     tried = len(report["revisions"]) - 1
     return (
         f"validation ROUGE {' / '.join(f'{report[name]:.2f}' for name in Rouge._fields)}"
-        + (f" after {report['chosen_revisions']} of {tried} revisions" if tried else "")
+        + (f" after {report['chosen_revisions']} of {tried} revisions ({report['reviser']})" if tried else "")
         + f", {report['words']:.0f} words, {report['share_at_max_length']:.0%} at the length limit"
     )

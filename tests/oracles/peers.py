@@ -56,7 +56,7 @@ def _bart(pairs, name, losses):
     model.to(device).eval().config.use_cache = False
 
     def encode(texts):
-        limit = model.positions
+        limit = model.config.max_position_embeddings
         return tokenizer(list(texts), truncation=True, max_length=limit, padding=True, return_tensors="pt").to(device)
 
     with torch.no_grad():
