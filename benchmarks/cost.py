@@ -24,7 +24,7 @@ _TRAFFIC = {"zero1": (0, 12), "zero2": (8, 4), "zero3": (12, 0), "zero3_offload"
 
 
 def operations(config: Architecture, request: Request, frozen: bool = False, stock: bool = False) -> int:
-    """The floating-point operations of the matrix products that one document needs.
+    """The floating-point operations of the matmuls that one document needs.
 
     A backward pass counts as two forward ones. Masked scores and whatever is computed again count nothing. A `frozen`
     first encoder runs once, and `stock` modules pad the texts and project the memory for each of them.

@@ -47,7 +47,7 @@ def search_floor(
     """Seconds for the encoder's operations, and for each step's operations or bytes, whichever take longer.
 
     `rows` are the beams in each step, and `sizes` the bytes of a weight and of a key. Self-attention in the decoder and
-    all work that is no product count nothing.
+    all work that is no matmul count nothing.
     """
     width, layers = config.d_model, config.decoder_layers
     encoder = config.encoder_layers * (8 * width**2 + 4 * width * config.encoder_ffn_dim)

@@ -16,7 +16,7 @@ from segre_dist.config.section import Section
 from segre_dist.errors import UserError, suggestion
 from segre_dist.shipped import shipped
 from segre_dist.store.atomic import atomic_file
-from segre_dist.store.migrate import is_implied_smoothing
+from segre_dist.store.migrate import EARLIER_DEFAULTS, is_implied_smoothing
 from segre_dist.store.run_folder import saved_settings
 
 _KEYS = Config.settings()
@@ -175,6 +175,8 @@ def _read_recipe(recipe: str, folder: Path, including: tuple[Path, ...]) -> list
     name, smoothing = saved.get("objective.name", "segre"), saved.get("objective.label_smoothing", 0)
     if "mle.label_smoothing" not in saved and is_implied_smoothing(name, smoothing):
         del settings["objective.label_smoothing"]
+    if saved:
+        settings = {key: Setting(x, str(path)) for key, x in EARLIER_DEFAULTS.items()} | settings
     if base is None or base.text is None:
         return [settings]
     return [*_read_recipe(base.text, path.parent, (*including, path.resolve())), settings]

@@ -7,7 +7,7 @@ from conftest import ROOT, command
 from segre_dist import UserError
 from segre_dist.config import Budget
 from segre_dist.config.objectives import objective_config
-from segre_dist.recipe import load_config, write_recipe
+from segre_dist.recipe import _warn_once, load_config, write_recipe
 from segre_dist.train.schedule import Schedule
 
 PAPER = {
@@ -152,6 +152,7 @@ def test_another_objective_gets_its_own_defaults(tmp_path, saved, first, second)
 
 
 def test_a_key_that_the_objective_does_not_use_warns_and_is_left_out(capsys):
+    _warn_once.cache_clear()  # since another test may have had this warning
     assert load_config("cnndm", ["objective.margin=0.7"]) == load_config("cnndm")
     assert "objective.name=segre does not use objective.margin" in capsys.readouterr().err
     with pytest.raises(UserError, match=r"objective\.margin=-1 is not valid"):

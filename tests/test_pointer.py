@@ -85,7 +85,14 @@ def test_search_agrees_with_scoring_after_segre_training_on_a_pretrained_model(g
     weights = pretrained.load_weights()
     assert weights["pointer.weight"].abs().sum() > 0
     model = build(Seq2Seq, pretrained.spec, weights.get, CPU).eval()
-    summaries = Summarizer.from_pretrained(folder / "model", "float32").summarize(documents, revisions=1)
+    summarizer = Summarizer.from_pretrained(folder / "model", "float32")
+    [sampled] = summarizer.summarize(documents[:1], candidates="samples", samples=1, revisions=0)[0].candidates
+    given = summarizer.summarize(documents[:1], revisions=1, drafts=["ab c"], reviser="edit")[0].versions[0]
+    for one in (sampled, given):
+        request = Request(pretrained.tokenizer.encode(documents, 128)[0].tokens, [Text(np.array(one.tokens, np.int32))])
+        found = model(ScoreBatch.of([request], pretrained.special, memory, CPU)).logp_N
+        assert_close(found, torch.tensor(one.logprobs), atol=1e-4, rtol=0)
+    summaries = summarizer.summarize(documents, revisions=1, reviser="generate")
     for source, summary in zip(pretrained.tokenizer.encode(documents, 128), summaries, strict=True):
         draft, revision = (Text(np.array(one.tokens, np.int32)) for one in summary.versions)
         batch = ScoreBatch.of(

@@ -93,3 +93,7 @@ def test_a_baselines_saved_config_still_finds_its_mle_stage(release):
     before = (point / "scores.json").read_bytes()
     run(load_config(str(point / "config.yaml"), [f"output_dir={point}"]), "test")
     assert (point / "scores.json").read_bytes() == before
+
+
+def test_its_saved_settings_still_mean_generated_revisions(stored):
+    assert load_config("run/config.yaml", ["output_dir=again"]).decode.reviser == "generate"

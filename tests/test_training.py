@@ -69,7 +69,9 @@ def test_a_run_logs_everything_and_keeps_its_best_model(go, data, capsys):
         row["step"]: row["validation"] for row in rows if "validation" in row
     }
     assert list(reports) == [0, 2, 4, 5]
-    assert [(x["documents"], len(x["revisions"])) for x in reports.values()] == [(5, 1), (5, 4), (5, 4), (5, 4)]
+    assert [(x["documents"], len(x["revisions"])) for x in reports.values()] == [(5, 4)] * 4
+    ways = [[way["reviser"] for way in report["tried"]] for report in reports.values()]
+    assert ways == [["edit"]] + [["edit", "generate"]] * 3  # at step 0 the second encoder is new
     best = max(reports, key=lambda step: reports[step]["score"])
     assert (kept(folder)["step"], kept(folder)["validation"]) == (best, reports[best])
 

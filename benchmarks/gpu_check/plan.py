@@ -20,7 +20,7 @@ from segre_dist.model.spec import Architecture
 class Size(NamedTuple):
     config: BartConfig
     load: Load  # an update's documents and candidates, and a search's beams and length
-    matrix: int  # the side of the product that measures the device's rate
+    matrix: int  # the side of the matmul that measures the device's rate
     repeats: int
     micro_batch_tokens: Sequence[int]
     peer_batches: Sequence[int]

@@ -44,7 +44,7 @@ class Segments:
 def _attend(q_BHNE: Tensor, k_BHME: Tensor, v_BHME: Tensor, seen_B1NM: Tensor | None = None) -> Tensor:
     """SDPA without dropout or a causal mask.
 
-    A CPU's fused kernel is no faster in bf16 than in fp32, while its matrix products are. So where no gradient is
+    A CPU's fused kernel is no faster in bf16 than in fp32, while its matmuls are. So where no gradient is
     wanted they are spelt out, for as many heads at a time as keep the scores in the cache.
     """
     if q_BHNE.device.type != "cpu" or q_BHNE.dtype != torch.bfloat16 or torch.is_grad_enabled():

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 _SWITCH = "SEGRE_KERNELS"
-_OLDEST_CARD = (8, 0)  # FlashAttention and bf16 products begin with Ampere
+_OLDEST_CARD = (8, 0)  # FlashAttention and bf16 matmuls begin with Ampere
 
 # Triton reads this too, when a kernel is defined, and then runs it on the CPU through numpy.
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"

@@ -1,4 +1,4 @@
-"""Matrix products. With AVX-512 those in fp32 go through oneDNN, which beats `F.linear` by up to 2x there. With AVX2
+"""Matmuls. With AVX-512 those in fp32 go through oneDNN, which beats `F.linear` by up to 2x there. With AVX2
 alone it is a seventh slower."""
 
 from typing import Any
@@ -9,7 +9,7 @@ from torch import Tensor
 
 _ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 _WIDE = torch.backends.cpu.get_cpu_capability() == "AVX512"
-FEWEST_WEIGHTS = 1 << 16  # with fewer, a product takes less time than oneDNN needs to choose its kernel
+FEWEST_WEIGHTS = 1 << 16  # with fewer, a matmul takes less time than oneDNN needs to choose its kernel
 
 
 def has_onednn(device: torch.device) -> bool:
@@ -23,7 +23,7 @@ def has_native_bfloat16(device: torch.device) -> bool:
 
 
 def compute_dtype(x: Tensor) -> torch.dtype:
-    """The type that products with `x` run in, autocast included."""
+    """The type that matmuls with `x` run in, autocast included."""
     kind = x.device.type
     return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else x.dtype
 

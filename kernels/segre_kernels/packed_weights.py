@@ -48,7 +48,7 @@ def quantized(weight_OI: Tensor, bias_O: Tensor, typical_I: Tensor | None = None
 
     Each row of the weight and of x has a step of its own, so a text does not depend on the rest of its batch. Where a
     few inputs dwarf the others, their `typical_I` sizes move from x into the weight (Xiao et al. 2023, SmoothQuant).
-    The product runs as a 1x1 convolution, because with AVX2 only those keep their weights packed.
+    The matmul runs as a 1x1 convolution, because with AVX2 only those keep their weights packed.
     """
     if typical_I is not None:
         typical_I = typical_I.clamp(min=_TINY)

@@ -3,6 +3,7 @@ title: Revisions, with and without the expected-reward loss
 base: paper_cnndm
 settings:
   decode.revisions: 4
+  decode.reviser: generate
 points:
   SeGRe: {}
   without L_er: {objective.er_weight: 0}

@@ -55,17 +55,14 @@ class Editor:
 
     def _edits(self) -> Iterator[list[Sentence]]:
         now = self._current
-        for place in range(len(now) + 1):
-            if place < len(now) > 1:
-                yield [*now[:place], *now[place + 1 :]]
-            for new in self._offered:
-                clashes = {
-                    at for at, one in enumerate(now) if one.text == new.text or self._grams(one) & self._grams(new)
-                }
-                if place < len(now) and clashes <= {place} and new.text != now[place].text:
+        yield from ([*now[:place], *now[place + 1 :]] for place in range(len(now)) if len(now) > 1)
+        for new in self._offered:
+            clashes = {at for at, one in enumerate(now) if one.text == new.text or self._grams(one) & self._grams(new)}
+            for place, old in enumerate(now):
+                if clashes <= {place} and new.text != old.text:
                     yield [*now[:place], new, *now[place + 1 :]]
-                if (place or not now) and not clashes:
-                    yield [*now[:place], new, *now[place:]]
+            if not clashes:
+                yield from ([*now[:place], new, *now[place:]] for place in range(bool(now), len(now) + 1))
 
     def edited(self) -> list[tuple[Sequence[Sentence], Tokens]]:
         """The current text, and then each distinct edit of it that is allowed. None has special tokens."""

@@ -20,7 +20,7 @@ from segre_kernels.backend import uses_triton
 
 # The most documents, and the most beams over all of them, in one batch.
 _BATCH_LIMITS = {"cpu": (32, 256), "cuda": (32, 512)}
-# The most beams times max_length, for which a `GraphStepper` reserves its cache: 4 GB for BART-large in bf16.
+# The most beams times max_length, for which a graph or sampling reserves its cache: 4 GB for BART-large in bf16.
 _CACHED_TOKENS = 512 * 160
 _CACHED_STATES = 1 << 20  # the most tokens times width that a CPU encodes at once
 _SCORED_TOKENS = {"cpu": 1024, "cuda": 8192}  # at once, each with a whole distribution
@@ -28,7 +28,7 @@ _SCORED_TOKENS = {"cpu": 1024, "cuda": 8192}  # at once, each with a whole distr
 
 def batches[T](inference: InferenceModel, sources: Iterable[T], search: Search) -> Iterator[list[T]]:
     documents, beams = _BATCH_LIMITS[inference.device.type]
-    if uses_triton(inference.device):
+    if uses_triton(inference.device) or search.draws_samples:
         beams = min(beams, _CACHED_TOKENS // search.max_length)
     samples = search.samples if search.draws_samples and not search.is_sampling else 0
     rows = max(search.beams, samples, inference.pretrained.spec.drafts - 1)

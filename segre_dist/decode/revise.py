@@ -60,7 +60,8 @@ class _Revising:
             found = self._edited(changing, last) if self._search.edits else self._generated(changing, last)
             for document, version in zip(changing, found, strict=True):
                 versions[document].append(version)
-            changing = [one for one in changing if not np.array_equal(*(x.text.tokens for x in versions[one][-2:]))]
+            pairs = zip(changing, last, found, strict=True)
+            changing = [one for one, old, new in pairs if not np.array_equal(old.text.tokens, new.text.tokens)]
             if not changing:
                 break
         return zip(versions, candidates, strict=True)

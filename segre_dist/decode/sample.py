@@ -56,7 +56,7 @@ def sample(
         if (leaving_B := (length_BK > 0).all(1)).any():
             ended = (x[leaving_B].tolist() for x in (active_B, length_BK, tokens_BKT, logp_BKT))
             for document, *rows in zip(*ended, strict=True):
-                results[document] = [_hypothesis(*row, search, special) for row in zip(*rows, strict=True)]
+                results[document] = [_hypothesis(search, special, *row) for row in zip(*rows, strict=True)]
             if not len(staying := (~leaving_B).nonzero()[:, 0]):
                 break
             state = (active_B, uniform_BKT, tokens_BKT, logp_BKT, length_BK, parents_BK, leader_BK)
@@ -78,7 +78,7 @@ def _weights(options: Shortlist, allowed_RV: Tensor, search: Search) -> Tensor:
 
 
 def _hypothesis(
-    length: int, tokens: list[int], logprobs: list[float], search: Search, special: SpecialTokens
+    search: Search, special: SpecialTokens, length: int, tokens: list[int], logprobs: list[float]
 ) -> Hypothesis:
     text = Text(np.array(tokens[1 : length + 1], np.int32), search.is_at_limit(length))
     logprobs = logprobs[1 : length + 1]

@@ -16,7 +16,7 @@ _FIRST_LOSS_SCALE = 2.0**16
 
 
 class Engine(ABC):
-    """Owns the trained model, its optimizer and its precision. Weights are fp32, and products run under autocast.
+    """Owns the trained model, its optimizer and its precision. Weights are fp32, and matmuls run under autocast.
 
     Every method may be a collective: all ranks call them in the same order.
     """

@@ -9,6 +9,8 @@ from segre_dist.store.stamp import CONSENTS, UNKNOWN
 
 Fields = dict[str, Any]
 
+EARLIER_DEFAULTS = {"decode.reviser": "generate"}  # what they did where they had no setting, and today's differs
+
 # What their reports wrote beside the page, without keeping a list.
 REPORT_FILE = re.compile(
     r"(scores|gains|calibration|reliability|novelty|repetition|settings|sweep|documents|cases_(best|worst|random|validation)"
@@ -49,7 +51,7 @@ def state(fields: Fields, recipe: Mapping[str, Any]) -> Fields:
     if len(conditions) == 1:  # a stored pool's own stamp guarded these
         conditions |= {key: UNKNOWN for key in _RENAMED.values() if key.startswith("decode.")}
     return fields | {
-        "defaults": {"decode.reviser": "generate"},
+        "defaults": EARLIER_DEFAULTS,
         "weights_stamp": _stamp(meaning, recipe, *_READING, "validation.revisions"),
         "validation_stamp": _stamp(conditions, recipe, *_READING, *_VALIDATING),
     }
