@@ -19,7 +19,7 @@ from segre_dist.readers.columns import DOCUMENT, SUMMARY
 from segre_dist.readers.jsonl import read_rows
 from segre_kernels.linear import has_native_bfloat16, has_onednn
 
-_WORK = ["search", "candidates", "revision", "update", "brio", "start"]
+_WORK = ["search", "candidates", "revision", "edits", "update", "brio", "start"]
 
 
 def _options() -> argparse.Namespace:
@@ -52,6 +52,7 @@ def main() -> None:
         "search": search_lines.searches(options, documents),
         "candidates": search_lines.candidates(options, documents),
         "revision": search_lines.revisions(options, documents),
+        "edits": search_lines.edits(options, documents),
         "update": updates(options, *few, "segre"),
         "brio": updates(options, *few, "brio"),
         "start": starts(options),

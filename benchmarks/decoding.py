@@ -66,6 +66,22 @@ def ours(
     return decoded, search_floor(pretrained.spec.backbone, lengths, rows, beams, sizes, rates)
 
 
+def edits(model: str, documents: Sequence[str], dtype: str) -> tuple[float, float]:
+    """The seconds from text to text with 3 edits, and without."""
+    summarizer = Summarizer.from_pretrained(model, dtype)
+
+    def seconds(revisions: int) -> float:
+        def summarize(texts: Sequence[str], **lengths: int) -> list[str]:
+            return [
+                one.text
+                for one in summarizer.summarize(texts, drafts=None, revisions=revisions, reviser="edit", **lengths)
+            ]
+
+        return timed(summarize, documents).seconds
+
+    return seconds(3), seconds(0)
+
+
 class Revised(NamedTuple):
     documents: int
     draft_seconds: float  # without the first encoder

@@ -123,3 +123,11 @@ def revisions(options: Namespace, documents: Sequence[str]) -> Iterator[Line]:
     for size, (count, draft, revision) in ((1, alone), (together.documents, together)):
         note = f"{count} documents changed, and it takes {revision / draft:.2f} times as long as their draft"
         yield Line(f"a revision, {dtype}, {size} at a time", revision / count, draft / count, note=note)
+
+
+def edits(options: Namespace, documents: Sequence[str]) -> Iterator[Line]:
+    """The peer is our own draft."""
+    for dtype, some in product(options.dtype, (documents[:1], documents)):
+        edited, draft = (x / len(some) for x in isolated(decoding.edits, options.model, some, dtype))
+        note = f"it takes {edited / draft:.2f} times as long as the draft alone"
+        yield Line(f"3 edits, {dtype}, {len(some)} at a time", edited, draft, note=note)

@@ -52,12 +52,19 @@ def test_the_stock_brio_is_the_same_objective(bart):
 
 @pytest.mark.slow
 def test_the_command_compares_equal_texts(bart, data):
-    options = (
-        "--peer transformers --work search revision update start --dtype float32 --beams 4 --documents 3 --rounds 1"
-    )
+    options = "--peer transformers --work search revision edits update start --dtype float32"
+    options += " --beams 4 --documents 3 --rounds 1"
     call = [sys.executable, "-m", "benchmarks", data / "test.jsonl", "--model", bart, *options.split()]
     printed = command(*call, cwd=ROOT, timeout=1200).stdout
-    for line in ("3 of 3 texts equal", "trained weights", "the command", "a revision", "frozen encoder", "train.steps"):
+    for line in (
+        "3 of 3 texts equal",
+        "trained weights",
+        "the command",
+        "a revision",
+        "3 edits",
+        "frozen encoder",
+        "train.steps",
+    ):
         assert line in printed
 
 

@@ -111,6 +111,9 @@ def test_cutting_loses_nothing(tokenizer, text):
         ("Two bridges closed all week.", -3.0, True),  # two word pairs that the source lacks
         ("Two bridges fell last week.", -3.0, False),
         ("Two bridges fell last week.", -1.0, True),
+        ("Rain fell on Leds.", -0.1, False),
+        ("Then 3 bridges closed.", -0.1, False),
+        ("Then bridges closed on Leeds.", -0.1, True),
         ("Two bridges", -0.1, False),
         ('"Two bridges closed.', -0.1, False),
         ("'Two bridges closed.", -0.1, False),

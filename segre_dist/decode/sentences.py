@@ -3,12 +3,13 @@
 import re
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
+import regex  # type: ignore[import-untyped]
 
 from segre_dist.data.tokenizer import Tokenizer, Tokens
 from segre_dist.decode.beam import Hypothesis
@@ -16,7 +17,7 @@ from segre_dist.decode.context import Context
 from segre_dist.metrics.sentences import has_stop, sentence_spans
 from segre_dist.metrics.words import unicode_words
 
-# A sampled sentence must stay near the source's words, or else be one that the model was sure of.
+_NAME_OR_NUMBER = regex.compile(r"(?<=\w\W+)\p{Lu}\w*|\b\p{Nd}\w*")  # the first word has a capital anyway
 _MOST_NEW_PAIRS = 2
 _LEAST_LOGP = -1.5
 _FREE_TOKENS = 3  # at its start, where any sentence is a choice among many
@@ -84,12 +85,12 @@ class Sentences:
         needs_stop = any(
             one.has_stop for _, sentences in texts[: len(beams)] for one in sentences
         )  # a headline has none
-        known = set(_word_pairs(self._tokenizer.decode(source)))
+        guard = _Guard(self._tokenizer.decode(source))
         offered: dict[tuple[str, Context], Sentence] = {}
         for place, (text, sentences) in enumerate(texts):
             for one in sentences:
                 is_complete = (one.has_stop or not (needs_stop or text.text.cut)) and _is_balanced(one.text)
-                if is_complete and (place < len(beams) or _passes_guard(one, known)):
+                if is_complete and (place < len(beams) or guard.passes(one)):
                     offered.setdefault((one.text, one.context), one)
         return list(offered.values())
 
@@ -100,13 +101,18 @@ def is_coherent(sentences: Sequence[Sentence]) -> bool:
     return all(one.has_stop for one in sentences[:-1]) and all(fits)
 
 
-def _word_pairs(text: str) -> Iterator[tuple[str, str]]:
-    return pairwise(unicode_words(text).split())
+class _Guard:
+    """A sampled sentence invents no name or number. It stays near the source's words, or the model was sure of it."""
 
+    def __init__(self, source: str) -> None:
+        words = unicode_words(source).split()
+        self._words, self._pairs = set(words), set(pairwise(words))
 
-def _passes_guard(sentence: Sentence, source_pairs: set[tuple[str, str]]) -> bool:
-    is_near = sum(pair not in source_pairs for pair in _word_pairs(sentence.text)) <= _MOST_NEW_PAIRS
-    return is_near or min(sentence.logprobs[_FREE_TOKENS:], default=0) >= _LEAST_LOGP
+    def passes(self, sentence: Sentence) -> bool:
+        names = unicode_words(" ".join(_NAME_OR_NUMBER.findall(sentence.text))).split()
+        new_pairs = sum(pair not in self._pairs for pair in pairwise(unicode_words(sentence.text).split()))
+        is_sure = min(sentence.logprobs[_FREE_TOKENS:], default=0) >= _LEAST_LOGP
+        return self._words.issuperset(names) and (new_pairs <= _MOST_NEW_PAIRS or is_sure)
 
 
 def _is_balanced(text: str) -> bool:
