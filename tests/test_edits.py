@@ -18,12 +18,11 @@ from literal import LiteralModel
 from runs import kept
 from segre_dist import Summarizer, UserError
 from segre_dist.data.tokenizer import SpecialTokens, Tokenizer
-from segre_dist.decode import encoded
+from segre_dist.decode import encoded, mbr
 from segre_dist.decode.beam import Hypothesis
 from segre_dist.decode.context import Context
 from segre_dist.decode.edits import Editor, propose
 from segre_dist.decode.inference import InferenceModel
-from segre_dist.decode.mbr import expected_overlap
 from segre_dist.decode.search import Search
 from segre_dist.decode.sentences import Sentences
 from segre_dist.metrics.sentences import sentence_spans
@@ -49,10 +48,13 @@ def counted_overlap(text, samples):
 TEXTS = st.lists(st.lists(st.sampled_from([0, 4, 5, 250_000]), max_size=9), min_size=1, max_size=5)
 
 
-@given(st.lists(st.tuples(TEXTS, TEXTS), min_size=1, max_size=3))
-def test_expected_overlap_equals_counting(documents):
+@given(st.lists(st.tuples(TEXTS, TEXTS), min_size=1, max_size=3), st.sampled_from([20, 9999]))
+def test_expected_overlap_equals_counting(documents, most_at_once):
     texts, samples = ([[np.array(x, np.int32) for x in own] for own in part] for part in zip(*documents, strict=True))
-    for found, (own, drawn) in zip(expected_overlap(texts, samples, CPU), documents, strict=True):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(mbr, "_MOST_PADDED", most_at_once)
+        overlaps = mbr.expected_overlap(texts, samples, CPU)
+    for found, (own, drawn) in zip(overlaps, documents, strict=True):
         assert found == pytest.approx([counted_overlap(text, drawn) for text in own])
 
 

@@ -1,16 +1,16 @@
 """The results page follows from the stored scores."""
 
 from benchmarks.quality import split
-from benchmarks.quality.__main__ import SCORES, read_scores, tables
+from benchmarks.quality.__main__ import SCORES, read_scores, reading, tables
 from conftest import ROOT
 from tiny import read_jsonl, write_jsonl
 
 
 def test_the_page_has_the_tables_of_the_stored_scores():
     page = (ROOT / "docs" / "results.md").read_text()
-    assert all(table.rows and table.markdown().strip() in page for table in tables(SCORES))
+    assert all(table.rows and table.markdown().strip() in page for table in [*tables(SCORES), reading()])
     drafts = [row for row in read_scores(SCORES) if row["version"] == 0]
-    for system in {row["system"] for row in drafts}:
+    for system in {row["system"] for row in drafts} - {"scitldr"}:
         assert sorted(row["id"] for row in drafts if row["system"] == system) == sorted(split.IDS["test"])
 
 

@@ -1,6 +1,7 @@
 """Samples against the distribution that `transformers` draws from, and how users get them."""
 
 import json
+import shutil
 from collections import Counter
 from dataclasses import replace
 
@@ -12,6 +13,7 @@ from transformers import generation
 from conftest import CPU, command
 from runs import assert_same_run, column
 from segre_dist import Summarizer, UserError
+from segre_dist.config import DecodeOptions
 from segre_dist.decode import encoded
 from segre_dist.decode.encoded import EncodedBatch
 from segre_dist.decode.inference import InferenceModel
@@ -146,3 +148,10 @@ def test_a_run_on_online_samples_resumes_exactly(go, stop_after):
     settings = ["candidates.method=sample", "candidates.refresh_every=2"]
     stop_after(3, *settings)
     assert_same_run(go(*settings), go(*settings, name="whole"))
+
+
+def test_a_checkpoints_idle_sampling_settings_are_not_taken(bart, tmp_path):
+    path = shutil.copytree(bart, tmp_path / "bart") / "generation_config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"temperature": 0.0, "top_p": 0.1}))
+    search = Search.of(ModelFolder.open(path.parent), DecodeOptions())
+    assert (search.temperature, search.top_p) == (1, 1)

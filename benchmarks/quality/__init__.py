@@ -1,1 +1,1 @@
-"""The few-shot experiment of docs/results.md: its split, each row's scores by document, and its table."""
+"""The experiments of docs/results.md: their split, each row's scores and labels by document, and their tables."""

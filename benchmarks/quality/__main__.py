@@ -17,14 +17,34 @@ from segre_dist.report.tables import Table
 
 SCORES = Path(__file__).with_name("scores.parquet")  # a row for each system, document and version
 _KEYS = ("rouge1", "rouge2", "rougeLsum", "bertscore", "words")
+READING = Path(__file__).with_name("reading.parquet")  # model-labelled: a row for each system, document and version
+_LABELS = [("false", "false sentences in 100 summaries", 100), ("incoherent", "incoherent summaries in 100", 100)]
+_LABELS += [("rating", "rating, 1 to 5", 1)]
 _DRAFT, _ONE, _TWO = "SeGRe, draft", "SeGRe, 1 revision", "SeGRe, 2 revisions"
 _MBR = "SeGRe, MBR of 4 drafts"
-# Each row's file and version.
-_ROWS = {"BART": ("bart", 0), "BART in fp32": ("bart_float32", 0), "MLE": ("mle", 0), "BRIO": ("brio", 0)}
-_ROWS |= {label: ("segre", version) for version, label in enumerate((_DRAFT, _ONE, _TWO))}
-_ROWS |= {_MBR: ("segre_mbr", 0)}
-_PAIRS = [(label, "BART") for label in list(_ROWS)[1:]]
-_PAIRS += [(a, b) for b in ("MLE", "BRIO") for a in (_DRAFT, _TWO)] + [(a, _DRAFT) for a in (_ONE, _TWO, _MBR)]
+
+# For each experiment: the file and version of each row, and the pairs of rows to compare.
+_EDITS = {"draft": ("edits", 0), "1 edit": ("edits", 1), "2 edits": ("edits", 2), "3 edits": ("edits", 3)}
+_EDITS |= {"MBR over the samples": ("mbr_samples", 0)}
+_TLDR = {"SciTLDR, draft": ("scitldr", 0), "SciTLDR, 3 edits": ("scitldr", 3)}
+_TRAINED = {"BART": ("bart", 0), "BART in fp32": ("bart_float32", 0), "MLE": ("mle", 0), "BRIO": ("brio", 0)}
+_TRAINED |= {label: ("segre", version) for version, label in enumerate((_DRAFT, _ONE, _TWO))} | {_MBR: ("segre_mbr", 0)}
+
+
+def _against_the_first(rows: dict[str, tuple[str, int]]) -> list[tuple[str, str]]:
+    first, *others = rows
+    return [(label, first) for label in others]
+
+
+_EXPERIMENTS = [
+    (_EDITS | _TLDR, _against_the_first(_EDITS) + _against_the_first(_TLDR)),
+    (
+        _TRAINED,
+        _against_the_first(_TRAINED)
+        + [(a, b) for b in ("MLE", "BRIO") for a in (_DRAFT, _TWO)]
+        + [(a, _DRAFT) for a in (_ONE, _TWO, _MBR)],
+    ),
+]
 
 
 def read_scores(path: Path) -> list[dict[str, Any]]:
@@ -48,13 +68,34 @@ def _columns(scores: list[dict[str, Any]], system: str, version: int) -> Columns
 def tables(path: Path) -> list[Table]:
     """Of the rows that are there. A measure that a row lacks leaves an empty cell."""
     scores = read_scores(path)
-    rows = {label: columns for label, place in _ROWS.items() if (columns := _columns(scores, *place))}
+    return [table for experiment in _EXPERIMENTS for table in _tables(scores, *experiment) if table.rows]
+
+
+def reading() -> Table:
+    """Per 100 documents, and the mean rating."""
+    labels, rows = pq.read_table(READING).to_pylist(), []
+    for system, data in (("edits", "CNN/DailyMail"), ("scitldr", "SciTLDR")):
+        for key, name, scale in _LABELS:
+            own = sorted((x for x in labels if x["system"] == system), key=itemgetter("id"))
+            draft, edited = (Column.mean_of([scale * x[key] for x in own if x["version"] == n]) for n in (0, 3))
+            gap, places = bootstrap.differences({key: (edited, draft)})[key], 2 if scale == 1 else 0
+            interval = "{:.{n}f} [{:.{n}f}, {:.{n}f}]".format(*gap[:3], n=places)
+            rows.append([data, name, *(f"{x.value:.{places}f}" for x in (draft, edited)), interval])
+    return Table(
+        "", "Model-labelled, with paired 95% intervals:", ["data", "label", "draft", "3 edits", "change"], rows
+    )
+
+
+def _tables(
+    scores: list[dict[str, Any]], places: dict[str, tuple[str, int]], pairs: list[tuple[str, str]]
+) -> list[Table]:
+    rows = {label: columns for label, place in places.items() if (columns := _columns(scores, *place))}
     means = {label: bootstrap.estimates(columns) for label, columns in rows.items()}
     gaps = {
         f"{a} \u2212 {b}": bootstrap.differences(
             {key: (x, rows[b][key]) for key, x in rows[a].items() if key in rows[b]}
         )
-        for a, b in _PAIRS
+        for a, b in pairs
         if a in rows and b in rows
     }
     parts: dict[str, dict[str, Any]] = {
@@ -74,4 +115,5 @@ if __name__ == "__main__":
         systems = {one["system"] for one in new}
         kept = [one for one in read_scores(SCORES) if one["system"] not in systems]
         pq.write_table(pa.Table.from_pylist(kept + new), SCORES, compression="zstd")
-    print("\n".join(table.markdown() for table in tables(SCORES if options.store else options.folder)), end="")
+    found = [*tables(SCORES), reading()] if options.store or options.folder == SCORES else tables(options.folder)
+    print("\n".join(table.markdown() for table in found), end="")

@@ -41,6 +41,8 @@ def summarize_inputs(
             pretrained = pretrained.with_spec(revises=False, drafts=1)
         elif not pretrained.spec.revises:
             console.warn(f"{model} was not trained to revise, so its revisions may be no better than its drafts.")
+        if options.reviser and not search.revisions:
+            console.warn("--reviser has no effect with 0 revisions. Set --revisions.")
         if has_draft[True]:
             if not search.revisions:
                 raise UserError(f"{inputs.name} has drafts, which 0 revisions would not change. Set --revisions.")

@@ -14,6 +14,7 @@ from segre_kernels.overlap import Texts, pooled_hits
 type Groups = Sequence[Sequence[Tokens]]
 
 _BIGRAM_WEIGHT = 0.5
+_MOST_PADDED = 1 << 22  # tokens in one call of the kernel
 _CPU = torch.device("cpu")
 
 
@@ -34,7 +35,11 @@ def expected_overlap(texts: Groups, samples: Groups, device: torch.device) -> li
 
     Neither have special tokens. A bigram counts half.
     """
-    found = []
+    groups, found = [*texts, *samples], []
+    padded = len(texts) * max(map(len, groups)) * max(len(text) for group in groups for text in group)
+    if padded > _MOST_PADDED and (half := len(texts) // 2):
+        parts = (slice(half), slice(half, None))
+        return [x for part in parts for x in expected_overlap(texts[part], samples[part], device)]
     for own, drawn, unigrams_T, bigrams_T in zip(texts, samples, *_hits(texts, samples, device), strict=True):
         shared_T = (unigrams_T + _BIGRAM_WEIGHT * bigrams_T)[: len(own)] / len(drawn)
         found.append(2 * shared_T / joint_lengths(own, drawn))

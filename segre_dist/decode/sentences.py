@@ -82,9 +82,7 @@ class Sentences:
     def on_offer(self, source: Tokens, beams: Sequence[Hypothesis], samples: Sequence[Hypothesis]) -> list[Sentence]:
         """The distinct complete sentences of the beams, and those of the samples that pass the guard."""
         texts = [(one, self.cut(one)) for one in (*beams, *samples)]
-        needs_stop = any(
-            one.has_stop for _, sentences in texts[: len(beams)] for one in sentences
-        )  # a headline has none
+        needs_stop = any(x.has_stop for _, own in texts[: len(beams)] for x in own)  # a headline has none
         guard = _Guard(self._tokenizer.decode(source))
         offered: dict[tuple[str, Context], Sentence] = {}
         for place, (text, sentences) in enumerate(texts):

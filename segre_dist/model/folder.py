@@ -21,6 +21,7 @@ from segre_dist.store.run_folder import RunFolder
 VERSION = 4  # version 2 added the pointer and `mbr`, 3 `drafts` and `truncation`, and 4 `reviser` and sampling
 # What stands under "segre" in config.json, by its owner here. The rest there are decoding options.
 _OF_SPEC, _OF_TOKENIZER = ("revises", "revision_memory", "drafts"), ("max_source_length", "lowercase", "truncation")
+_IDLE = ("temperature", "top_p")  # in a generation config without `do_sample`, so our sampling must not take them
 
 _hashes: dict[object, str] = {}
 
@@ -65,6 +66,7 @@ class ModelFolder:
         spec = ModelSpec(architecture_of(config), pointer=stored.get("pointer", False), **of_spec)
         special = _special_tokens(name, generation, config, spec)
         tokenizer = Tokenizer(tokenizer, special, copied_unknown=spec.copied_unknown, **reading)
+        generation = {key: x for key, x in generation.items() if key not in _IDLE}
         return cls(name, spec, tokenizer, generation | own, spec, config)
 
     @property
