@@ -117,13 +117,13 @@ def evaluate(
         model=model or RunFolder(predictions.parent).vocabulary() or Settings.model,
     )
     found = scores.score(rows, names, settings, others)
+    if output:  # first, since a closed pipe ends the command
+        write_documents(found, output)
     warn_of_wordless(scores.means(found))
     if as_json:
         print(json.dumps(json_of(found, seed)))
     else:
         show(found, seed)
-    if output:
-        write_documents(found, output)
 
 
 @app.command()
