@@ -17,14 +17,14 @@ from segre_dist import console
 from segre_dist.model.precision import default_device
 from segre_dist.readers.columns import DOCUMENT, SUMMARY
 from segre_dist.readers.jsonl import read_rows
-from segre_kernels.linear import has_native_bfloat16, has_onednn
+from segre_kernels.linear import has_int8, has_native_bfloat16
 
 _WORK = ["search", "candidates", "revision", "edits", "update", "brio", "start"]
 
 
 def _options() -> argparse.Namespace:
     device = default_device()
-    dtypes = {"float32": True, "bfloat16": has_native_bfloat16(device), "int8": has_onednn(device)}
+    dtypes = {"float32": True, "bfloat16": has_native_bfloat16(device), "int8": has_int8(device)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("articles", type=Path, help="JSON Lines with a document and a summary in each row")
     parser.add_argument("--model", default="facebook/bart-large-cnn")

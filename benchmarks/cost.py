@@ -1,6 +1,7 @@
 """What an update of the default objective costs, by formula. See docs/memory.md."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 
 from segre_dist.data.tokenizer import Text
@@ -8,19 +9,11 @@ from segre_dist.model.batch import Request
 from segre_dist.model.seq2seq import Encoders, Seq2Seq
 from segre_dist.model.spec import Architecture, ModelSpec
 from segre_dist.model.weights import count_parameters
+from segre_dist.train import cost
 
 _LOGITS_BYTES = 2 << 26  # one chunk of the output layer
-# For each trained parameter, the bytes that every rank holds and those that the ranks share out; then fixed buffers.
-_ENGINES = {
-    "single": (16, 0, 0),
-    "zero1": (8, 16, 0),
-    "zero2": (4, 20, 0),
-    "zero3": (0, 20, 4e8),
-    "zero3_offload": (0, 0, 8e8),
-    "fsdp": (0, 16, 0),
-}
 # For each trained parameter, the bytes that a rank sends in each micro-batch, and once in an update.
-_TRAFFIC = {"zero1": (0, 12), "zero2": (8, 4), "zero3": (12, 0), "zero3_offload": (12, 0), "fsdp": (12, 0)}
+_TRAFFIC = {"ddp": (0, 4), "zero1": (0, 8), "zero2": (4, 4), "zero3": (6, 0), "zero3_offload": (6, 0), "fsdp": (6, 0)}
 
 
 def operations(config: Architecture, request: Request, frozen: bool = False, stock: bool = False) -> int:
@@ -31,30 +24,20 @@ def operations(config: Architecture, request: Request, frozen: bool = False, sto
     """
     width, source, draft = config.d_model, len(request.source), 0 if request.draft is None else len(request.draft)
 
-    def padded(texts: Iterable[Text]) -> list[int]:
-        lengths = [len(text.tokens) for text in texts]
-        return [max(lengths)] * len(lengths) if stock else lengths
+    def padded(texts: Sequence[Text]) -> list[Text]:
+        return [max(texts, key=lambda text: len(text.tokens))] * len(texts) if stock else list(texts)
 
-    def layer(lengths: Sequence[int], hidden: int, seen_share: float = 1.0) -> float:
-        return sum(n * (8 * width**2 + 4 * width * hidden) + 4 * width * n * n * seen_share for n in lengths)
-
-    def across(lengths: Sequence[int], keys: int, new_keys: int) -> int:
-        projected = keys * len(lengths) if stock else new_keys
-        return sum(lengths) * (4 * width**2 + 4 * width * keys) + 4 * width**2 * projected
-
-    def second(lengths: Sequence[int]) -> float:
-        return config.encoder_layers * (layer(lengths, config.encoder_ffn_dim) + across(lengths, source, source))
-
-    drafted, revised = padded(request.drafted), padded(request.revised)
-    decoder = layer(drafted + revised, config.decoder_ffn_dim, 0.5)
-    decoder += across(drafted, source, source) + across(revised, source + draft, draft)
-    distinct = {one.tokens.tobytes(): one for one in request.texts}.values()
-    pool = max(request.drafted, request.revised, key=len)
-    momentum = second(padded(pool if stock else distinct))
-    first = config.encoder_layers * layer([source], config.encoder_ffn_dim)
-    logits = 2 * width * config.vocab_size * sum(drafted + revised)
-    whole = 3 * (first + second([draft]) + config.decoder_layers * decoder + logits) + first + momentum
-    return round(whole - frozen * (3 * first + logits + config.encoder_layers * 4 * width**2 * source))
+    scored = replace(request, drafted=padded(request.drafted), revised=padded(request.revised))
+    forward, first = cost.forward_operations(config, scored), cost.first_operations(config, source)
+    if stock:
+        again = (len(request.drafted) - 1) * source + len(request.revised) * (source + draft) - draft
+        forward += config.decoder_layers * 4 * width**2 * again
+    distinct = list({one.tokens.tobytes(): one for one in request.texts}.values())
+    rewarded = [len(x.tokens) for x in padded(max(request.drafted, request.revised, key=len) if stock else distinct)]
+    momentum = cost.second_operations(config, rewarded, source, source * (len(rewarded) if stock else 1))
+    logits = 2 * width * config.vocab_size * sum(len(text.tokens) for text in scored.texts)
+    saved = 3 * first + logits + config.encoder_layers * 4 * width**2 * source
+    return round(3 * forward + first + momentum - frozen * saved)
 
 
 @cache
@@ -71,28 +54,15 @@ def traffic(config: Architecture, engine: str, micro_batches: int) -> int:
 
 def state_gb(config: Architecture, engine: str = "single", ranks: int = 1) -> float:
     """A GPU's peak in a 16-bit type, less the activations."""
-    trained, momentum = _parameters(config)
-    whole, shared, buffers = _ENGINES[engine]
-    # On every rank: the fp32 momentum encoders, and both models' weights as autocast has rounded them.
-    always = 4 * momentum + 2 * (trained + momentum)
-    return (always + trained * (whole + shared / ranks) + buffers) / 1e9
+    return cost.state_bytes(*_parameters(config), engine, ranks) / 1e9
 
 
-def memory_gb(config: Architecture, micro_batch: Sequence[Request], engine: str = "single", ranks: int = 1) -> float:
+def memory_gb(
+    config: Architecture, micro_batch: Sequence[Request], engine: str = "single", ranks: int = 1, fused: bool = True
+) -> float:
     """The peak in a 16-bit type."""
-    # Bytes that a token leaves for the backward pass. A norm keeps an fp32 sum and a dropout mask.
-    width = config.d_model
-    norm = 5 * width
-    attention, queries, keys = 10 * width + norm, 6 * width + norm, 6 * width
-    encoder, decoder = (
-        attention + 2 * width + 4 * ffn + norm for ffn in (config.encoder_ffn_dim, config.decoder_ffn_dim)
-    )
     activations = 0
     for request in micro_batch:
         source, targets = len(request.source), sum(len(text.tokens) for text in request.texts)
-        draft = request.size - source - targets
-        activations += config.encoder_layers * (source * (encoder + keys) + draft * (encoder + queries))
-        # The source's keys and values are gathered for both paths.
-        activations += config.decoder_layers * (targets * (decoder + queries) + (source + draft) * keys)
-        activations += config.decoder_layers * source * 4 * width
+        activations += cost.activation_bytes(config, source, request.size - source - targets, targets, fused)
     return state_gb(config, engine, ranks) + (activations + _LOGITS_BYTES) / 1e9

@@ -108,7 +108,7 @@ def measure_gb(pretrained: ModelFolder, name: str, world: World) -> tuple[float,
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="facebook/bart-base")
-    parser.add_argument("--engines", nargs="+", default=["zero1", "zero2", "zero3", "fsdp"])
+    parser.add_argument("--engines", nargs="+", default=["ddp", "zero1", "zero2", "zero3", "fsdp"])
     options = parser.parse_args()
     pretrained = ModelFolder.open(options.model).with_spec(revises=True)
     with join_world(options.engines[0]) as world:

@@ -13,7 +13,7 @@ from torch.autograd.graph import saved_tensors_hooks
 from benchmarks.stock_brio import StockBrio
 from benchmarks.stock_segre import StockSegre
 from benchmarks.stock_trainer import StockTrainer
-from segre_dist.config import CandidatesConfig, DecodeOptions, Freeze, TrainConfig
+from segre_dist.config import CandidatesConfig, Config, DataConfig, DecodeOptions, Freeze, TrainConfig
 from segre_dist.config.objectives import objective_config
 from segre_dist.decode.inference import InferenceModel
 from segre_dist.decode.revise import draft_candidates
@@ -28,6 +28,7 @@ from segre_dist.objectives.base import Example, Sample
 from segre_dist.objectives.notes import RougeMean
 from segre_dist.parallel.single import SingleEngine
 from segre_dist.parallel.world import World
+from segre_dist.train.fit import fit
 from segre_dist.train.memory import peak_memory_gb
 from segre_dist.train.update import Updater
 
@@ -69,11 +70,13 @@ def updater(
     model: str, dtype: str, dropout: float | None = None, name: str = "segre", freeze: Freeze = "nothing"
 ) -> Updater:
     pretrained, device, config = _opened(model, name), default_device(), TrainConfig()
+    recipe = Config(data=DataConfig(train=""), objective=objective_config(name=name))
+    fitted = fit(recipe, pretrained.spec, resolve_dtype(dtype, device), World(device))
     network = build(Seq2Seq, pretrained.spec.with_dropout(dropout), pretrained.load_weights().pop, device)
     network.freeze(freeze)
     engine = SingleEngine(network, config, resolve_dtype(dtype, device), World(device))
-    objective = build_objective(objective_config(name=name), pretrained, engine.read, device)
-    return Updater(engine, objective, pretrained, config.micro_batch_tokens, seed=0)
+    objective = build_objective(recipe.objective, pretrained, engine.read, device)
+    return Updater(engine, objective, pretrained, fitted.micro_batch_tokens, 0, fitted.replayed_tokens)
 
 
 def ours(

@@ -10,15 +10,17 @@ import torch
 
 from segre_dist.config import DecodeOptions, Truncation
 from segre_dist.data.tokenizer import Text
-from segre_dist.decode.beam import Hypothesis
+from segre_dist.decode.encoded import batch_size
 from segre_dist.decode.inference import InferenceModel
 from segre_dist.decode.mbr import most_agreed
 from segre_dist.decode.revise import draft_and_revise
 from segre_dist.decode.search import Search
+from segre_dist.decode.stepping import Hypothesis
 from segre_dist.errors import UserError
 from segre_dist.model.folder import ModelFolder
-from segre_dist.model.precision import default_device
+from segre_dist.model.precision import default_device, resolve_dtype
 from segre_dist.recipe import checked
+from segre_dist.selfcheck import check_device
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,12 @@ class Summarizer:
     @classmethod
     def load(cls, pretrained: ModelFolder, dtype: str = "auto", device: str | torch.device | None = None) -> Self:
         device = default_device() if device is None else torch.device(device)
+        check_device(pretrained, device, resolve_dtype(dtype, device))
         return cls(InferenceModel.load(pretrained, dtype, device))
+
+    def batch_size(self, search: Search) -> int:
+        """How many documents `stream` decodes at a time."""
+        return batch_size(self._model, search)
 
     def summarize(
         self, documents: Iterable[str], *, drafts: Iterable[str | None] | None = None, **options: Any

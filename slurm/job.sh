@@ -15,13 +15,13 @@ export HF_HUB_OFFLINE="${HF_HUB_OFFLINE:-1}"
 local_cache="${TMPDIR:-/tmp}/segre-$SLURM_JOB_ID"
 export TRITON_CACHE_DIR="${TRITON_CACHE_DIR:-$local_cache/triton}"
 export TORCH_EXTENSIONS_DIR="${TORCH_EXTENSIONS_DIR:-$local_cache/extensions}"
-export TORCHINDUCTOR_CACHE_DIR="${TORCHINDUCTOR_CACHE_DIR:-$local_cache/inductor}"
 
 # Runs `segre ARGUMENTS` with one rank for each GPU of each node, and requeues the job if the ranks saved and stopped.
 launch() {
     local ranks=$(( ${SLURM_GPUS_ON_NODE:-0} > 0 ? SLURM_GPUS_ON_NODE : ${SLURM_NTASKS_PER_NODE:-1} ))
     local cpus=$(( ${SLURM_CPUS_PER_TASK:-1} * ${SLURM_NTASKS_PER_NODE:-1} / ranks )) status=0 ending=
-    cpus=$(( cpus > 0 ? cpus : 1 ))
+    cpus=${SLURM_CPUS_PER_GPU:-$(( cpus > 0 ? cpus : 1 ))}
+    unset SLURM_CPUS_PER_GPU  # which srun refuses beside --cpus-per-task
     export OMP_NUM_THREADS="${OMP_NUM_THREADS:-$cpus}"
 
     # SLURM's warnings go to the ranks alone. This shell gets TERM only when SLURM itself ends or requeues the job.

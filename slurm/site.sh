@@ -9,8 +9,11 @@ export SEGRE_SITE="$(realpath "${BASH_SOURCE[0]:-$0}")"
 # export SBATCH_PARTITION=gpu
 # export SBATCH_ACCOUNT=my-project
 
-# module load cuda/12.8
+# torch brings its own CUDA, which needs a recent driver: 580 or later for CUDA 13. No cuda module is needed.
 # source "$HOME/segre-dist/.venv/bin/activate"
+
+# The interface between the nodes, if a host's name resolves to loopback or to a slow network.
+# export GLOO_SOCKET_IFNAME=ib0 NCCL_SOCKET_IFNAME=ib0
 
 # One folder that every node sees, for runs with a relative output_dir and for all caches.
 # export SEGRE_SCRATCH="/scratch/$USER/segre"

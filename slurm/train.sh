@@ -8,7 +8,7 @@
 #SBATCH --nodes=1
 #SBATCH --ntasks-per-node=1
 #SBATCH --gpus-per-node=4
-#SBATCH --cpus-per-task=16
+#SBATCH --cpus-per-gpu=4
 #SBATCH --mem=64G
 #SBATCH --time=24:00:00
 #SBATCH --signal=USR1@300

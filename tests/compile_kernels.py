@@ -16,7 +16,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, make_backend
 from triton.runtime.jit import JITFunction, create_function_from_signature
 
-from segre_kernels import logprobs_triton, overlap_triton, search_triton
+from segre_kernels import logprobs_triton, norm_triton, overlap_triton, search_triton
 from segre_kernels.overlap import Texts
 
 
@@ -54,6 +54,8 @@ def call_every_kernel():
             logits, sums = torch.zeros(2, columns, dtype=dtype), torch.zeros(2)
             logprobs_triton.fold(logits, index[0], *[sums] * 3)
             logprobs_triton.gradient(logits, index[0], *[sums] * 4)
+        x, vector = torch.zeros(3, 1024, dtype=dtype, requires_grad=True), torch.zeros(1024)
+        norm_triton.AddNorm.apply(x, x, vector, vector, 1e-5, 0.1).sum().backward()
         qkv, cache = [torch.zeros(2, 16, 64, dtype=dtype)] * 3, torch.zeros(2, 141, 2, 16, 64, dtype=dtype)
         search_triton.beam_attention(*qkv, cache, torch.zeros(2, 141, dtype=torch.int32), index[0, :1])
         search_triton.span_attention(*qkv, index.view(1, 4), 16)

@@ -12,9 +12,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 from oracles.plain_loops import attention_by_mask, counts_by_counter, distances_by_rapidfuzz, relative_error
 from runs import versions_of
@@ -31,10 +33,11 @@ from segre_dist.model.seq2seq import Seq2Seq
 from segre_dist.model.weights import build
 from segre_dist.objectives import SegreObjective
 from segre_dist.objectives.base import Example
-from segre_kernels import logprobs_triton, overlap_triton, search_triton
+from segre_kernels import logprobs_triton, norm_triton, overlap_triton, search_triton
 from segre_kernels.attention import Segments, implementation, packed_attention
 from segre_kernels.backend import references, uses_triton
 from segre_kernels.logprobs import token_logprobs, token_logprobs_reference
+from segre_kernels.norm import add_norm
 from segre_kernels.overlap import Texts, edit_distance, edit_distance_reference, overlap, overlap_reference
 from segre_kernels.search import beam_attention, beam_attention_reference, span_attention, span_attention_reference
 from tiny import random_sources, save_bart
@@ -55,7 +58,7 @@ def _kernels_are_in_use():
 def launches(monkeypatch):
     """How often each kernel has run."""
     counts = Counter()
-    for module in (logprobs_triton, overlap_triton, search_triton):
+    for module in (logprobs_triton, norm_triton, overlap_triton, search_triton):
         for name, kernel in vars(module).items():
             if name.endswith("_kernel"):
                 monkeypatch.setattr(kernel, "pre_run_hooks", [lambda *_, name=name, **__: counts.update([name])])
@@ -65,6 +68,23 @@ def launches(monkeypatch):
 def randn(dtype, *shapes):
     torch.manual_seed(0)
     return [torch.randn(shape).to(DEVICE, dtype) for shape in shapes]
+
+
+@each_dtype
+@pytest.mark.parametrize(("rows", "width", "dropout"), [(1, 8, 0.0), (301, 48, 0.25), (37, 1024, 0.1)])
+def test_the_norm_equals_its_formula_with_the_mask_that_it_drew(dtype, rows, width, dropout):
+    """Under activation checkpointing, which must draw the same mask twice."""
+    x, weight, bias, direction = randn(torch.float32, (rows, width), (width,), (width,), (rows, width))
+    leaves = [one.requires_grad_() for one in (x, (0.5 + direction.roll(1, 1)).to(dtype), weight, bias)]
+    out = checkpoint(add_norm, x * 1, leaves[1] * 1, weight, bias, 1e-5, dropout, use_reentrant=False)
+    found = torch.autograd.grad(out, leaves, direction.to(out))
+    kept = found[1] != 0
+    assert out.dtype == dtype and kept.float().mean().item() == pytest.approx(1 - dropout, abs=0.015)
+    assert not dropout or (kept[0] != kept[1]).any()
+    wanted = F.layer_norm(x + leaves[1].float() * kept / (1 - dropout), [width], weight, bias)
+    for ours, theirs in zip([out, *found], [wanted, *torch.autograd.grad(wanted, leaves, direction)], strict=True):
+        assert relative_error(ours, theirs) < TOLERANCES[dtype]
+    assert not dropout or not add_norm(x, leaves[1], weight, bias, 1e-5, dropout).equal(out)
 
 
 def check_rewards(texts, references_T, drafts_T, order):
@@ -206,7 +226,9 @@ def test_a_training_step_equals_the_cpu_path(tiny, launches, dtype, lexical_rewa
         wanted, wanted_gradient = training_step(tiny, CPU, torch.float32, lexical_reward)
     assert not launches
     found, gradient = training_step(tiny, DEVICE, dtype, lexical_reward)
-    assert set(launches) == {"fold_kernel", "gradient_kernel", "overlap_kernel", "edit_distance_kernel"}
+    assert set(launches) == {
+        f"{name}_kernel" for name in ("fold", "gradient", "overlap", "edit_distance", "add_norm", "add_norm_gradient")
+    }
     assert found == pytest.approx(wanted, rel=tolerance, abs=tolerance / 10)
     assert relative_error(gradient, wanted_gradient) < tolerance
 
@@ -217,7 +239,7 @@ def assert_same_search(tiny, launches, run):
         wanted = list(run(InferenceModel(pretrained, weights.get, CPU, torch.float32)))
     assert not launches
     found = list(run(InferenceModel(pretrained, weights.get, DEVICE, torch.float32)))
-    assert set(launches) == {"beam_attention_kernel", "span_attention_kernel"}
+    assert set(launches) == {"beam_attention_kernel", "span_attention_kernel", "add_norm_kernel"}
     for ours, theirs in zip(found, wanted, strict=True):
         assert [one.text.tokens.tolist() for one in ours] == [one.text.tokens.tolist() for one in theirs]
         for one, other in zip(ours, theirs, strict=True):
@@ -315,4 +337,4 @@ def test_a_training_step_never_waits_for_the_gpu(tiny):
 @pytest.mark.slow
 def test_search_in_the_default_precision_reports_the_logprobs_of_transformers(tmp_path, launches):
     assert search_error(save_random_model(tmp_path, tiny_config(), 7, CPU), DEVICE) < 0.15
-    assert set(launches) == {"beam_attention_kernel", "span_attention_kernel"}
+    assert set(launches) == {"beam_attention_kernel", "span_attention_kernel", "add_norm_kernel"}

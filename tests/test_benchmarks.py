@@ -16,7 +16,7 @@ from transformers import BartConfig
 from benchmarks import cost, decoding, peer_search, scale, training
 from benchmarks.floors import Rates, search_floor
 from benchmarks.gpu_check.plan import Row
-from benchmarks.scaling import efficiency
+from benchmarks.scaling import Speeds, update_seconds
 from benchmarks.stock_segre import StockSegre
 from conftest import CPU, ROOT, command
 from segre_dist.data.tokenizer import Text
@@ -102,15 +102,21 @@ def test_the_count_of_operations_equals_torchs(bart, requests, kind):
     assert needed + logits_again * sum(lengths) + masked_half == pytest.approx(counter.get_total_flops(), rel=tolerance)
 
 
-def test_efficiency_falls_with_uneven_documents_and_slow_links():
+def test_efficiency_falls_with_uneven_documents_slow_links_and_a_slow_host():
     config, (short, long) = (
         architecture_of(BartConfig()),
         (Request(np.zeros(n), [text], text.tokens, [text]) for n in (9, 900) for text in [Text(np.zeros(9))]),
     )
-    assert efficiency(config, [long] * 8, "zero2", 8, 1e14, np.inf) == pytest.approx(1)
-    assert efficiency(config, [long, *[short] * 7], "zero2", 8, 1e14, np.inf) < 0.2
-    slow = [efficiency(config, [long] * 64, engine, 8, 1e14, 1e10) for engine in ("zero1", "zero2", "fsdp")]
+
+    def efficiency(requests, engine, *speeds):
+        alone, together = (update_seconds(config, requests, engine, ranks, Speeds(1e14, *speeds)) for ranks in (1, 8))
+        return alone / together / 8
+
+    assert efficiency([long] * 8, "zero2", np.inf) == pytest.approx(1)
+    assert efficiency([long, *[short] * 7], "zero2", np.inf) < 0.2
+    slow = [efficiency([long] * 64, engine, 1e10) for engine in ("ddp", "zero1", "fsdp")]
     assert 1 > slow[0] > slow[1] > slow[2]
+    assert efficiency([long] * 8, "fsdp", np.inf, 1e-3) == pytest.approx(1 / 8)  # the host is all that counts
 
 
 @pytest.mark.slow
@@ -120,7 +126,7 @@ def test_every_stage_of_the_scale_benchmark_runs():
 
 
 def test_the_formula_for_memory_is_near_what_autograd_keeps(tmp_path):
-    """A CPU keeps a little more than a GPU: wider dropout masks, and each attention's output twice."""
+    """On the reference path, where a CPU also keeps wider dropout masks, and each attention's output twice."""
     config = BartConfig(vocab_size=320, d_model=128, encoder_ffn_dim=512, decoder_ffn_dim=512, encoder_layers=2)
     config.update({"decoder_layers": 3, "encoder_attention_heads": 2, "decoder_attention_heads": 2})
     updater = training.updater(str(save_random_model(tmp_path, config, 9, CPU)), "bfloat16")
@@ -135,7 +141,7 @@ def test_the_formula_for_memory_is_near_what_autograd_keeps(tmp_path):
         return sum(x.untyped_storage().nbytes() for x in storages.values()) / 1e9
 
     config = updater.pretrained.spec.backbone
-    by_formula = cost.memory_gb(config, [request] * 2) - cost.memory_gb(config, [request])
+    by_formula = cost.memory_gb(config, [request] * 2, fused=False) - cost.memory_gb(config, [request], fused=False)
     assert by_formula < kept([request] * 2) - kept([request]) < 1.2 * by_formula
 
 

@@ -6,7 +6,8 @@ import torch
 
 from conftest import CPU, command
 from segre_dist import Summarizer
-from segre_dist.doctor import kernels, machine, trial
+from segre_dist.doctor import machine, trial
+from segre_kernels import cases
 from segre_kernels.backend import why_not_fused
 
 DOCTOR = [sys.executable, "-c", "from segre_dist.cli.doctor import app; app()"]
@@ -17,7 +18,7 @@ def test_it_checks_every_kernel_training_and_search_offline():
     pytest.importorskip("triton")
     lines = command(*DOCTOR, env=os.environ | {"TRITON_INTERPRET": "1", "HF_HUB_OFFLINE": "1"}).stdout.splitlines()
     passed = {line.removeprefix("ok").strip().rpartition(": ")[0] for line in lines if line.startswith("ok")}
-    assert passed > {"training", "search", *(case.name for case in kernels.cases(kernels.SMALL_BATCH, CPU, torch.half))}
+    assert passed > {"training", "search", *(case.name for case in cases.cases(cases.SMALL_BATCH, CPU, torch.half))}
 
 
 @pytest.mark.slow
@@ -35,7 +36,7 @@ def test_a_wrong_kernel_is_outside_its_tolerance(fault):
     def function(x):
         return [x, x if why_not_fused(CPU) == "SEGRE_KERNELS=reference" else x * fault]
 
-    case = kernels.Case("wrong", function, [torch.ones(9, dtype=torch.bfloat16)])
+    case = cases.Case("wrong", "norm", function, [torch.ones(9, dtype=torch.bfloat16)])
     assert not case.error() <= case.tolerance
 
 
@@ -43,7 +44,7 @@ def test_it_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "deepspeed", None)
     found = {finding.subject: finding for finding in machine.findings(CPU)}
     assert torch.__version__.partition("+")[0] in found["versions"].found
-    assert found["engines"].found == "single, fsdp"
+    assert found["engines"].found == "single, ddp, fsdp"
     assert "pip install deepspeed" in found["engines"].advice
 
 

@@ -19,12 +19,12 @@ from runs import kept
 from segre_dist import Summarizer, UserError
 from segre_dist.data.tokenizer import SpecialTokens, Tokenizer
 from segre_dist.decode import encoded, mbr
-from segre_dist.decode.beam import Hypothesis
 from segre_dist.decode.context import Context
 from segre_dist.decode.edits import Editor, propose
 from segre_dist.decode.inference import InferenceModel
 from segre_dist.decode.search import Search
 from segre_dist.decode.sentences import Sentences
+from segre_dist.decode.stepping import Hypothesis
 from segre_dist.metrics.sentences import sentence_spans
 from segre_dist.model.folder import ModelFolder
 from talker import DOCUMENTS, save_talker
@@ -224,7 +224,7 @@ def is_one_edit(before, after):
 def test_each_version_is_one_edit_that_raises_the_expected_overlap_in_any_batch(talker, monkeypatch, static):
     summarizer = Summarizer.from_pretrained(talker, "float32")
     alone = summarizer.summarize(DOCUMENTS, revisions=3, candidates="samples", batch_size=1)
-    monkeypatch.setattr(encoded, "uses_triton", lambda device: static)
+    monkeypatch.setattr(encoded, "uses_triton", lambda *_: static)
     together = summarizer.summarize(DOCUMENTS[::-1], revisions=3)[::-1]
     assert [[x.text for x in one.versions] for one in together] == [[x.text for x in one.versions] for one in alone]
     assert [one.versions[0].text for one in alone] == [one.text for one in summarizer.summarize(DOCUMENTS)]

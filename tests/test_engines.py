@@ -4,6 +4,7 @@ import itertools
 import json
 import shutil
 
+import numpy as np
 import pytest
 from torch.testing import assert_close
 
@@ -16,7 +17,7 @@ from tiny import read_jsonl
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("one_thread")]
 
-ENGINES = ["zero1", "zero2", "zero3", "zero3_offload", "fsdp", "unpersisted"]
+ENGINES = ["ddp", "zero1", "zero2", "zero3", "zero3_offload", "fsdp", "unpersisted"]
 EXACT = ["model.dropout=0"]
 # A rank then has fewer micro-batches than another, and a document's products round alike wherever it runs.
 ONE_BY_ONE = [*EXACT, "train.micro_batch_tokens=1"]
@@ -41,6 +42,8 @@ BASELINES = {
     "pointer": [*GENTLE, "objective.name=mle", "model.pointer=true", "objective.coverage_weight=1"],
 }
 BASELINES["pointer"] += ["train.activation_checkpointing=true"]
+LONG = [*EXACT, "train.precision=bfloat16", "train.steps=200", "train.batch_size=2", "objective.name=mle"]
+EXCHANGES = ["ddp", "fp32_exchange"]
 DROPOUT = ["train.precision=bfloat16", "train.steps=6"]
 
 
@@ -52,6 +55,8 @@ class Lab:
         own = dict.fromkeys(["train_batch_size", "gradient_accumulation_steps", "gradient_clipping"], "auto")
         own |= {"bf16": {"enabled": "auto"}, "optimizer": {"type": "AdamW", "params": {"lr": "auto", "eps": 1e-8}}}
         (folder / "unpersisted").write_text(json.dumps(own | {"zero_optimization": zero}))
+        wide = {"zero_optimization": {"stage": 2}, "communication_data_type": "fp32"}
+        (folder / "fp32_exchange").write_text(json.dumps(wide))
         run(load_config(str(recipe), [f"output_dir={folder / 'pool'}"]), "candidates")
 
     def settings(self, name, overrides):
@@ -77,6 +82,7 @@ def lab(shared_recipe, tmp_path_factory):
         runs += [(f"{engine}-{case}", [chosen, *settings]) for case, settings in CASES.items()]
         runs += [(f"{engine}-straight", [chosen, *DROPOUT])]
         runs += [(f"{engine}-resumed", [chosen, *DROPOUT, f"train.steps={steps}"]) for steps in (3, 6)]
+    runs += [(f"{engine}-long", [f"engine={engine}", *LONG]) for engine in EXCHANGES]
     lab.on_ranks(2, [*runs, ("moved", ["engine=zero3", *ONE_BY_ONE, "train.steps=2"])])
     return lab
 
@@ -106,13 +112,20 @@ def test_documents_are_shared_out(lab):
 @pytest.mark.parametrize("engine", ENGINES)
 def test_bfloat16_tracks_one_process_and_a_slow_average_still_moves(lab, bart, engine):
     ranks, one = lab.folder / f"{engine}-bfloat16", lab.alone("bfloat16", CASES["bfloat16"])
-    for name in ("loss_nll_draft", "grad_norm"):
-        assert column(ranks, name)[0] == pytest.approx(column(one, name)[0], rel=1e-5)
+    # Gradients travel in bfloat16, and FSDP gathers the norms' weights in it too.
+    for name, is_rounded in {"loss_nll_draft": engine == "fsdp", "grad_norm": True}.items():
+        assert column(ranks, name)[0] == pytest.approx(column(one, name)[0], rel=2**-8 if is_rounded else 1e-5)
         assert column(ranks, name)[0] != column(lab.folder / f"{engine}-plain", name)[0]
         assert column(ranks, name) == pytest.approx(column(one, name), rel=0.02)
     stored, start = checkpoint_tensors(ranks), ModelFolder.open(bart).load_weights()["shared"]
     moved, averaged = ((stored[name] - start).abs().max() for name in ("weight/shared", "side/momentum.shared"))
     assert 0 < averaged < moved < 1e-4
+
+
+def test_gradients_in_bfloat16_follow_those_in_float32_over_200_updates(lab):
+    rounded, wide = (np.array(column(lab.folder / f"{engine}-long", "loss")) for engine in EXCHANGES)
+    assert wide[-20:].mean() < wide[:20].mean() / 2 and (rounded != wide).any()
+    assert rounded.reshape(10, 20).mean(1) == pytest.approx(wide.reshape(10, 20).mean(1), rel=0.01)
 
 
 @pytest.mark.parametrize("engine", ENGINES)

@@ -8,7 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils.checkpoint import checkpoint
 from transformers import BartConfig
 
 from conftest import CPU
@@ -25,7 +24,6 @@ from segre_kernels.attention import (
 from segre_kernels.backend import references, why_not_triton
 from segre_kernels.linear import has_onednn, linear
 from segre_kernels.logprobs import token_logprobs, token_logprobs_reference
-from segre_kernels.norm import add_norm_compiled
 from segre_kernels.overlap import Texts, edit_distance, overlap
 from segre_kernels.packed_weights import packed, quantized
 
@@ -191,23 +189,6 @@ def test_the_switch_for_references(monkeypatch):
     monkeypatch.setenv("SEGRE_KERNELS", "refrence")
     with pytest.raises(ValueError, match="must be auto or reference"):
         why_not_triton(CPU)
-
-
-@pytest.mark.slow
-def test_the_norm_compiles_once_for_all_batch_shapes():
-    """With Inductor's CPU back end, and under activation checkpointing, which must draw the same dropout twice."""
-    weight, bias = (torch.nn.Parameter(x) for x in leaves((64,), (64,)))
-    for rows in (48, 301, 64, 7):
-        x, update = leaves((rows, 64), (rows, 64))
-        with torch.compiler.set_stance("default" if rows == 48 else "fail_on_recompile"):
-            out = checkpoint(add_norm_compiled, x * 1, update * 1, weight, bias, 1e-5, 0.25, use_reentrant=False)
-            direction = torch.randn_like(out)
-            found = torch.autograd.grad(out, [x, update, weight, bias], direction)
-        kept = found[1] != 0
-        assert kept.float().mean().item() == pytest.approx(0.75, abs=0.07)
-        wanted = F.layer_norm(x + update * kept / 0.75, [64], weight, bias)
-        gradients = torch.autograd.grad(wanted, [x, update, weight, bias], direction)
-        assert_close([out, *found], [wanted, *gradients], atol=1e-4, rtol=1e-4)
 
 
 @given(st.lists(st.lists(st.integers(0, 7), max_size=12), min_size=1, max_size=6), st.integers(1, 4), st.data())

@@ -76,7 +76,7 @@ def test_draws_follow_from_the_seed_and_the_text_alone(frozen, monkeypatch, stat
     sources, search = random_sources(7), Search(max_length=20, no_repeat_ngram=2, batch_size=1).for_samples(6)
     alone = tokens_of(draft_candidates(frozen, sources, search))
     assert len({max(map(len, pool)) for pool in alone}) > 2, "documents should leave the batch at different steps"
-    monkeypatch.setattr(encoded, "uses_triton", lambda device: static)
+    monkeypatch.setattr(encoded, "uses_triton", lambda *_: static)
     together = replace(search, batch_size=7)
     assert tokens_of(draft_candidates(frozen, sources[::-1], together)) == alone[::-1]
     assert tokens_of(draft_candidates(frozen, sources, together.for_samples(2))) == [pool[:2] for pool in alone]
@@ -85,7 +85,7 @@ def test_draws_follow_from_the_seed_and_the_text_alone(frozen, monkeypatch, stat
 
 @pytest.mark.parametrize("static", [False, True])
 def test_logprobs_and_scores_equal_a_forced_pass_of_transformers(frozen, monkeypatch, static):
-    monkeypatch.setattr(encoded, "uses_triton", lambda device: static)
+    monkeypatch.setattr(encoded, "uses_triton", lambda *_: static)
     sources, stock = random_sources(3), stock_bart()
     batch = EncodedBatch(frozen, sources, Search(max_length=12, length_penalty=2, temperature=0.8).for_samples(8))
     pools = batch.search(range(3))

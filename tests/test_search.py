@@ -123,7 +123,7 @@ def test_the_caches_of_a_gpu_change_nothing(bart, monkeypatch, search, memory):
     sources = random_sources(12)
     wanted = list(versions_of(model, sources, replace(search, revisions=4)))
     assert len({len(versions) for versions in wanted}) > 1
-    monkeypatch.setattr(encoded, "uses_triton", lambda device: True)
+    monkeypatch.setattr(encoded, "uses_triton", lambda *_: True)
     monkeypatch.setattr(encoded, "ShrinkingStepper", None)
     for found, versions in zip(versions_of(model, sources, replace(search, revisions=4)), wanted, strict=True):
         assert tokens_of(found) == tokens_of(versions)

@@ -53,6 +53,7 @@ objective.importance_floor 1 w; objective.reward_floor 1 w; objective.sync_every
 train.steps 0 -; train.epochs 0 -; train.lr 1 w; train.warmup 5 w; train.batch_size 3 w;
 train.micro_batch_tokens 9999 -; train.freeze encoder w; train.weight_decay 1 w; train.max_grad_norm 9 w;
 train.optimizer apex -; train.precision bfloat16 p; train.activation_checkpointing true -; train.save_every 1 -;
+train.profile 1 -;
 validation.size 1 v; validation.every 1 v; validation.patience 1 v; validation.revisions 2 w;
 validation.step_0_competes true v;
 decode.beams 3 vp; decode.revisions 2 vp; decode.min_length 7 cvp; decode.max_length 6 cvp;

@@ -213,3 +213,11 @@ def test_mistakes_are_found_before_weights_load(go, bart, tmp_path, change, mess
     weightless = shutil.copytree(bart, tmp_path / "weightless", ignore=shutil.ignore_patterns("*.safetensors"))
     with pytest.raises(UserError, match=message):
         go(f"model.name={weightless}", change)
+
+
+def test_the_log_has_the_speed_and_a_trace_is_one_setting(go):
+    folder = go("train.profile=1", "objective.name=mle")
+    for row in read_jsonl(folder / "metrics.jsonl"):
+        assert row["tokens_per_second"] > row["documents_per_second"] and 0 < row["data_wait_seconds"] < 1
+    events = json.loads((folder / "tensorboard" / "updates.pt.trace.json").read_text())["traceEvents"]
+    assert sum(event["name"].startswith("Optimizer.step") for event in events) == 1

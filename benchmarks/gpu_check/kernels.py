@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.gpu_check.plan import Row, Size, seconds
-from segre_dist.doctor.kernels import Case, cases
 from segre_dist.model.precision import default_device, resolve_dtype
 from segre_kernels.backend import references
+from segre_kernels.cases import Case, cases
 
 _CALLS = 10  # between two waits for the device
 

@@ -11,10 +11,10 @@ import torch
 from transformers import BartConfig
 
 from segre_dist.data.tokenizer import Tokens
-from segre_dist.doctor.kernels import PAPERS_BATCH, SMALL_BATCH, Load
 from segre_dist.doctor.trial import tiny_config
 from segre_dist.model.backbones import architecture_of
 from segre_dist.model.spec import Architecture
+from segre_kernels.cases import PAPERS_BATCH, SMALL_BATCH, Load
 
 
 class Size(NamedTuple):
@@ -22,7 +22,6 @@ class Size(NamedTuple):
     load: Load  # an update's documents and candidates, and a search's beams and length
     matrix: int  # the side of the matmul that measures the device's rate
     repeats: int
-    micro_batch_tokens: Sequence[int]
     peer_batches: Sequence[int]
     searched: int  # documents
 
@@ -43,8 +42,8 @@ class Size(NamedTuple):
 
 
 SIZES = {
-    "real": Size(BartConfig(vocab_size=50264), PAPERS_BATCH, 8192, 5, (4096, 16384, 49152), (1, 2, 4, 8, 16, 32), 64),
-    "tiny": Size(tiny_config(), SMALL_BATCH._replace(source=50), 128, 1, (100, 4096), (1, 2), 4),
+    "real": Size(BartConfig(vocab_size=50264), PAPERS_BATCH, 8192, 5, (1, 2, 4, 8, 16, 32), 128),
+    "tiny": Size(tiny_config(), SMALL_BATCH._replace(source=50), 128, 1, (1, 2), 4),
 }
 
 

@@ -28,18 +28,21 @@ def measure(model: Path, size: Size) -> Iterator[Row]:
     plain = Search.of(pretrained, DecodeOptions(beams=size.load.texts))
     short = replace(plain, min_length=_WARM_UP_LENGTH, max_length=_WARM_UP_LENGTH)
 
-    def ours(search: Search, repeats: int) -> float:
-        spent = seconds(lambda repeat: list(draft_candidates(inference, sources, search if repeat else short)), repeats)
-        return 1e3 * spent / len(sources)
+    def ours(search: Search, repeats: int, documents: int = len(sources)) -> float:
+        some = sources[:documents]
+        spent = seconds(lambda repeat: list(draft_candidates(inference, some, search if repeat else short)), repeats)
+        return 1e3 * spent / documents
 
     fused = ours(plain, size.repeats)
     diverse = plain.for_candidates(CandidatesConfig(count=size.load.texts))
-    with references():
-        baselines = [ours(search, 1) for search in (plain, diverse)]
-    yield Row("search, beside the reference path", fused, "ms/doc", baselines[0])
-    yield Row("diverse search, beside the same", ours(diverse, size.repeats), "ms/doc", baselines[1])
+    others = {"diverse search": diverse, "sampling": plain.for_samples(plain.beams)}
+    for name, search in {"search": plain, **others}.items():
+        with references():
+            baseline = ours(search, 1, max(1, len(sources) // 8))
+        yield Row(f"{name}, beside the reference path", ours(search, size.repeats), "ms/doc", baseline)
 
     dtype = resolve_dtype("auto", device)
+    torch.cuda.empty_cache()
     bart = BartForConditionalGeneration.from_pretrained(model, dtype=dtype, attn_implementation="sdpa").to(device)
 
     def stock(documents: int) -> float:

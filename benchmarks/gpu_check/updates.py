@@ -18,6 +18,7 @@ from segre_dist.model.precision import default_device, resolve_dtype
 from segre_dist.objectives.base import Example
 from segre_dist.objectives.rewards import RewardBatch, rouge1
 from segre_dist.objectives.segre import comparisons_of
+from segre_dist.train.fit import CPU_TOKENS
 from segre_dist.train.memory import peak_memory_gb
 from segre_dist.train.sampler import plan_update
 from segre_dist.train.update import Updater
@@ -89,20 +90,20 @@ def _matrix_rate(size: Size, device: torch.device, dtype: torch.dtype) -> float:
     return 10 * 2 * size.matrix**3 / seconds(lambda _: [a @ b for _ in range(10)], size.repeats)
 
 
-def _time_ours(updater: Updater, batches: Batches, tokens: int) -> float:
-    sized = replace(updater, micro_batch_tokens=tokens)
-    return seconds(lambda repeat: _update(sized, batches[repeat]), len(batches) - 1)
+def _time_ours(updater: Updater, batches: Batches) -> float:
+    for batch in batches:  # so that every graph is there, as later in a run
+        _update(updater, batch)
+    return seconds(lambda repeat: _update(updater, batches[repeat]), len(batches) - 1)
 
 
 def _time_stock(peer: StockSegre, batches: Batches, documents: int) -> float:
     return seconds(lambda repeat: peer.update(batches[repeat], _RATE, documents), len(batches) - 1)
 
 
-def _measure_ours(updater: Updater, size: Size, batches: Batches) -> tuple[list[Row], dict[int, float]]:
-    rows = [_memory(updater, size, candidates) for candidates in (size.load.texts, 4 * size.load.texts)]
-    times = sweep(lambda tokens: _time_ours(updater, batches, tokens), size.micro_batch_tokens)
-    best = min(times, key=times.__getitem__)
-    return [*rows, _rewards(replace(updater, micro_batch_tokens=best), size, batches[0], times[best])], times
+def _a_ranks_share(updater: Updater, batches: Batches) -> Row:
+    shares = [batch[: max(1, len(batch) // 8)] for batch in batches]
+    replayed, plain = (_time_ours(x, shares) for x in (updater, replace(updater, replayed_tokens=0)))
+    return Row("an eighth of the update, beside no graphs", replayed, "s", plain)
 
 
 def measure(model: Path, size: Size) -> Iterator[Row]:
@@ -114,15 +115,20 @@ def measure(model: Path, size: Size) -> Iterator[Row]:
 
     updater = training.updater(str(model), "auto")
     batches = [_batch(updater, size, rng) for _ in range(size.repeats + 1)]
-    rows, times = _measure_ours(updater, size, batches)
-    yield from rows
-    ours = min(times.values())
+    small_card = replace(updater, micro_batch_tokens=CPU_TOKENS, replayed_tokens=0)
+    yield from (_memory(small_card, size, candidates) for candidates in (size.load.texts, 4 * size.load.texts))
+    del small_card
+    ours = _time_ours(updater, batches)
+    yield Row("update's peak memory", peak_memory_gb(device), "GB", cost.memory_gb(size.backbone, batches[0]))
+    yield _rewards(updater, size, batches[0], ours)
+    yield _a_ranks_share(updater, batches)
     operations = np.median([sum(cost.operations(size.backbone, one) for one in batch) for batch in batches[1:]]).item()
-    details = {"operations": operations, "seconds by train.micro_batch_tokens": times}
+    details = {"operations": operations, "train.micro_batch_tokens": updater.micro_batch_tokens}
     yield Row("update's share of the matrix rate", 100 * operations / ours / rate, "%", at_least=40, details=details)
 
     del updater
     gc.collect()
+    torch.cuda.empty_cache()
     peer = StockSegre(ModelFolder.open(model).with_spec(revises=True), None, device, dtype)
     sizes = [documents for documents in size.peer_batches if documents <= size.load.documents]
     peers = sweep(lambda documents: _time_stock(peer, batches, documents), sizes)

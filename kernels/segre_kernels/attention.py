@@ -4,16 +4,32 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from importlib.util import find_spec
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from segre_kernels.backend import offsets, why_not_fused
+from segre_kernels.backend import has_operators, offsets, why_not_fused
 
 _CACHED_SCORES = 1 << 20
 _FLASH_HEAD_WIDTHS = range(8, 129, 8)  # those with a backward pass on every card
+
+
+class Lengths(list[int]):
+    """Of consecutive runs. All that use them share one copy of their offsets on the device."""
+
+    _bounds: tuple[Tensor, int] | None = None
+
+    def bounds(self, device: torch.device) -> tuple[Tensor, int]:
+        """The offsets, and a length that no run exceeds."""
+        if self._bounds is None:
+            self._bounds = offsets(self, device), max(self)
+        return self._bounds
+
+    def widen(self, count: int, longest: int, device: torch.device) -> None:
+        """Adds empty runs to the bounds, so that a graph can replay them with other values."""
+        self._bounds = offsets(self + [0] * (count - len(self)), device), longest
 
 
 @dataclass(frozen=True)
@@ -30,15 +46,24 @@ class Segments:
             raise ValueError("Causal segments need as many queries as keys.")
 
     @cached_property
-    def _bounds(self) -> dict[torch.device, tuple[Tensor, Tensor, int, int]]:
-        return {}
+    def _runs(self) -> list[Lengths]:
+        return [x if isinstance(x, Lengths) else Lengths(x) for x in (self.queries, self.keys)]
 
     def bounds(self, device: torch.device) -> tuple[Tensor, Tensor, int, int]:
-        """The offsets of queries and keys and the longest run of each. All layers share one copy on the device."""
-        if device not in self._bounds:
-            queries, keys = self.queries, self.keys
-            self._bounds[device] = (offsets(queries, device), offsets(keys, device), max(queries), max(keys))
-        return self._bounds[device]
+        """The offsets of queries and keys, and the longest run of each."""
+        (queries_S, most_queries), (keys_S, most_keys) = (runs.bounds(device) for runs in self._runs)
+        return queries_S, keys_S, most_queries, most_keys
+
+
+def _sdpa(q_BHNE: Tensor, *arguments: Any, **options: Any) -> Tensor:
+    """Without cuDNN, which torch prefers on sm_90 and which plans anew for each shape."""
+    if not (q_BHNE.is_cuda and torch.backends.cuda.cudnn_sdp_enabled()):
+        return F.scaled_dot_product_attention(q_BHNE, *arguments, **options)
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        return F.scaled_dot_product_attention(q_BHNE, *arguments, **options)
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(True)
 
 
 def _attend(q_BHNE: Tensor, k_BHME: Tensor, v_BHME: Tensor, seen_B1NM: Tensor | None = None) -> Tensor:
@@ -48,7 +73,7 @@ def _attend(q_BHNE: Tensor, k_BHME: Tensor, v_BHME: Tensor, seen_B1NM: Tensor | 
     wanted they are spelt out, for as many heads at a time as keep the scores in the cache.
     """
     if q_BHNE.device.type != "cpu" or q_BHNE.dtype != torch.bfloat16 or torch.is_grad_enabled():
-        return F.scaled_dot_product_attention(q_BHNE, k_BHME, v_BHME, seen_B1NM)
+        return _sdpa(q_BHNE, k_BHME, v_BHME, seen_B1NM)
     queries, width = q_BHNE.shape[2:]
     heads, outputs = max(1, _CACHED_SCORES // (queries * k_BHME.shape[2])), []
     for q, k, v in zip(*(x.split(heads, 1) for x in (q_BHNE * width**-0.5, k_BHME, v_BHME)), strict=True):
@@ -71,7 +96,7 @@ def packed_attention_reference(
         return [run.transpose(0, 1)[None] for run in x.split(list(lengths))]
 
     triples = zip(runs(q_NHE, segments.queries), runs(k_MHE, segments.keys), runs(v_MHE, segments.keys), strict=True)
-    general = partial(F.scaled_dot_product_attention, dropout_p=dropout, is_causal=segments.causal)
+    general = partial(_sdpa, dropout_p=dropout, is_causal=segments.causal)
     return _joined([general(*qkv) if dropout or segments.causal else _attend(*qkv) for qkv in triples])
 
 
@@ -84,6 +109,11 @@ def torch_flash_attention(q_NHE: Tensor, k_MHE: Tensor, v_MHE: Tensor, segments:
 class Implementation(NamedTuple):
     name: str
     attend: Callable[[Tensor, Tensor, Tensor, Segments, float], Tensor]
+
+    @property
+    def is_fused(self) -> bool:
+        """Then it reads the lengths from the device."""
+        return self.attend is not packed_attention_reference
 
 
 @cache
@@ -101,7 +131,7 @@ def _flash() -> Implementation:
                     q, k, v, *segments.bounds(q.device), dropout_p=dropout, causal=segments.causal
                 ),
             )
-    if torch.backends.cuda.is_flash_attention_available():
+    if torch.backends.cuda.is_flash_attention_available() and has_operators("aten", "_flash_attention_forward"):
         return Implementation(f"torch's FlashAttention{note}", torch_flash_attention)
     return Implementation(f"SDPA (this torch has no FlashAttention){note}", packed_attention_reference)
 
@@ -110,7 +140,7 @@ def implementation(device: torch.device, dtype: torch.dtype, head_width: int) ->
     """What `packed_attention` runs. Each one honours dropout and the causal mask."""
     if device.type != "cuda":
         return Implementation("SDPA", packed_attention_reference)
-    obstacle = why_not_fused(device)
+    obstacle = why_not_fused(device, "attention")
     if dtype not in (torch.bfloat16, torch.float16):
         obstacle = obstacle or "FlashAttention needs bfloat16 or float16"
     if head_width not in _FLASH_HEAD_WIDTHS:

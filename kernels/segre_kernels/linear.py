@@ -7,13 +7,20 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from segre_kernels.backend import has_operators
+
 _ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+_ONEDNN = _ONEDNN and has_operators("mkldnn", "_linear_pointwise", "_reorder_linear_weight")
 _WIDE = torch.backends.cpu.get_cpu_capability() == "AVX512"
 FEWEST_WEIGHTS = 1 << 16  # with fewer, a matmul takes less time than oneDNN needs to choose its kernel
 
 
 def has_onednn(device: torch.device) -> bool:
     return _ONEDNN and device.type == "cpu"
+
+
+def has_int8(device: torch.device) -> bool:
+    return has_onednn(device) and has_operators("onednn", "qconv_prepack", "qconv_pointwise")
 
 
 def has_native_bfloat16(device: torch.device) -> bool:

@@ -69,7 +69,7 @@ def _gradient(
 
 
 def _passes(device: torch.device) -> tuple[Callable[..., None], Callable[..., Tensor]]:
-    if uses_triton(device):
+    if uses_triton(device, "output layer"):
         from segre_kernels import logprobs_triton
 
         return logprobs_triton.fold, logprobs_triton.gradient

@@ -47,7 +47,7 @@ class Overlap(NamedTuple):
 
 def overlap(texts: Texts, reference_T: Tensor, draft_T: Tensor, order: int = 1) -> Overlap:
     """Compares the n-grams of `order` tokens in each text with those of two others."""
-    if uses_triton(texts.tokens_N.device):
+    if uses_triton(texts.tokens_N.device, "overlap"):
         from segre_kernels import overlap_triton
 
         return Overlap(*overlap_triton.overlap(*texts[:2], reference_T, draft_T, order))
@@ -85,7 +85,7 @@ def pooled_hits(texts: Texts, scored_BT: Tensor, others_BS: Tensor, order: int) 
 
 def edit_distance(texts: Texts, others_KT: Tensor) -> Tensor:
     """The Levenshtein distance in tokens from each text to K others."""
-    if uses_triton(texts.tokens_N.device):
+    if uses_triton(texts.tokens_N.device, "overlap"):
         from segre_kernels import overlap_triton
 
         return overlap_triton.edit_distance(*texts, others_KT)

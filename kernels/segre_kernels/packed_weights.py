@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from segre_kernels.backend import has_operators
 from segre_kernels.linear import FEWEST_WEIGHTS, has_native_bfloat16, has_onednn, prefers_onednn
 
 Matmul = Callable[[Tensor], Tensor]
@@ -38,13 +39,14 @@ def packed(weight_OI: Tensor, bias_O: Tensor, many_rows: bool = False) -> Matmul
 
 
 def fits_float16(weight_OI: Tensor) -> bool:
-    if torch.backends.quantized.engine not in ("x86", "fbgemm"):
+    has_halves = has_operators("quantized", "linear_prepack_fp16", "linear_dynamic_fp16")
+    if not has_halves or torch.backends.quantized.engine not in ("x86", "fbgemm"):
         return False
     return all(torch.equal(rows, rows.half().float()) for rows in weight_OI.split(256))
 
 
 def quantized(weight_OI: Tensor, bias_O: Tensor, typical_I: Tensor | None = None) -> Matmul:
-    """The same from fp32 to fp32 through bytes, where `has_onednn`.
+    """The same from fp32 to fp32 through bytes, where `has_int8`.
 
     Each row of the weight and of x has a step of its own, so a text does not depend on the rest of its batch. Where a
     few inputs dwarf the others, their `typical_I` sizes move from x into the weight (Xiao et al. 2023, SmoothQuant).

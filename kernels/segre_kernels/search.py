@@ -17,7 +17,7 @@ def beam_attention(
 
     What beam n had at an earlier step t lies in the row `ancestors_NT[n, t]` of that step.
     """
-    if uses_triton(q_NHE.device):
+    if uses_triton(q_NHE.device, "search"):
         from segre_kernels import search_triton
 
         return search_triton.beam_attention(q_NHE, k_NHE, v_NHE, cache_2TNHE, ancestors_NT, position_1)
@@ -39,7 +39,7 @@ def span_attention(q_NHE: Tensor, k_MHE: Tensor, v_MHE: Tensor, spans_B4: Tensor
 
     The runs of queries are consecutive and cover them all. A run with no keys gets zeros.
     """
-    if uses_triton(q_NHE.device):
+    if uses_triton(q_NHE.device, "search"):
         from segre_kernels import search_triton
 
         return search_triton.span_attention(q_NHE, k_MHE, v_MHE, spans_B4, most_queries)

@@ -51,6 +51,8 @@ def summarize_inputs(
         share, again = tee(islice(inputs, world.rank, None, world.size))
         documents, drafts = (one.document for one in share), (one.draft for one in again)
         summarizer = Summarizer.load(pretrained, dtype, world.device)
+        if world.device.type == "cuda":
+            console.say(f"Up to {summarizer.batch_size(search)} documents at a time")
         summaries = world.merge(summarizer.stream(documents, search, drafts), total)
         if world.is_main:
             _write(inputs, _counted(summaries, search), total, output)

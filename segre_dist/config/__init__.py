@@ -210,8 +210,8 @@ class MleStage(Budget):
 class TrainConfig(Budget):
     batch_size: PositiveInt = 16
     """Documents in an update, over all ranks."""
-    micro_batch_tokens: Annotated[PositiveInt, _NOTHING] = 4096
-    """Tokens that a rank takes at a time, in whole documents with their candidates. Lower it to save memory."""
+    micro_batch_tokens: Annotated[PositiveInt | None, _NOTHING] = None
+    """Tokens that a rank takes at a time, in whole documents. Default: what the GPU has room for, and 4096 on a CPU."""
     freeze: Freeze = "nothing"
     """`encoder` keeps the first encoder and the embeddings as they are."""
     weight_decay: NonNegativeFloat = 0.01
@@ -226,6 +226,8 @@ class TrainConfig(Budget):
     """Compute each layer again in the backward pass, to save memory."""
     save_every: Annotated[PositiveInt, _NOTHING] = 1000
     """Updates between checkpoints. The last update is always saved."""
+    profile: Annotated[NonNegativeInt, _NOTHING] = 0
+    """Write a profiler's trace of so many updates, after the first three, to `tensorboard/updates.pt.trace.json`."""
 
 
 class ValidationConfig(Section):
@@ -287,7 +289,7 @@ class DecodeOptions(Section):
     candidates: Annotated[Candidates | None, Affects("predictions")] = None
     """Also return the draft's finished `beams`, best first, or the `samples`, with their scores."""
     batch_size: Annotated[PositiveInt | None, _NOTHING] = None
-    """Documents in one search. Lower it to save memory. Default: 32, or fewer with many beams."""
+    """Documents in one search. Lower it to save memory. Default: up to 32 on a CPU, and what fits on a GPU."""
 
     @model_validator(mode="after")
     def _lengths_are_ordered(self) -> Self:
@@ -307,7 +309,7 @@ class Config(Section):
     seed: Annotated[int, Field(ge=0, lt=2**32), Affects("weights", "validation")] = 0
     """Seeds the data order, the drawn drafts, dropout and the validation subset."""
     engine: Annotated[str | None, _NOTHING] = None
-    """`single`, `zero1`, `zero2`, `zero3`, `zero3_offload`, `fsdp` or a DeepSpeed JSON. Several ranks get `zero2`."""
+    """`single`, `ddp`, `zero1` to `zero3`, `zero3_offload`, `fsdp` or a DeepSpeed JSON. Default: the fastest to fit."""
     model: ModelConfig = ModelConfig()
     data: DataConfig
     mle: MleStage = MleStage()

@@ -4,37 +4,19 @@ It gives the tokens of `generate` in transformers 5, and with several groups tho
 Shapes: B documents, G groups, K beams in a group, J = 2K continuations of a group, T tokens.
 """
 
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from segre_dist.data.tokenizer import SpecialTokens, Text
-from segre_dist.decode.search import Search, Shortlist, shortlist
+from segre_dist.decode.search import Rules, Search, Shortlist
+from segre_dist.decode.steppers import Stepper
+from segre_dist.decode.stepping import Decoding, Hypothesis
+from segre_kernels.backend import upload
 
 _UNBORN = -1e9  # the score of a group's other beams at the start, when all are the same text
-
-
-class Stepper(Protocol):
-    """The model, as search sees it."""
-
-    device: torch.device
-    vocabulary: int
-
-    def step(self, tokens_N: Tensor, parents_BGK: Tensor, position: int) -> Tensor:
-        """Log-probabilities (N x V, fp32) after each beam has taken over its parent's past and added its token."""
-
-    def keep(self, documents_B: Tensor) -> None:
-        """Drops the other documents from the batch."""
-
-
-@dataclass(frozen=True)
-class Hypothesis:
-    text: Text
-    logprobs: list[float]  # the model's own, one for each token
-    score: float  # what search ranked it by, with its length and diversity penalties
 
 
 class _Beams(NamedTuple):
@@ -46,9 +28,6 @@ class _Beams(NamedTuple):
     def take(self, index_BGK: Tensor) -> Self:
         return type(self)(*(x.take_along_dim(index_BGK if x.dim() == 3 else index_BGK[..., None], 2) for x in self))
 
-    def documents(self, index: Tensor) -> Self:
-        return type(self)(*(x[index] for x in self))
-
 
 class _Moves(NamedTuple):
     """Continuations, best first."""
@@ -59,56 +38,66 @@ class _Moves(NamedTuple):
     logp_BGJ: Tensor
 
 
-def beam_search(model: Stepper, documents: int, search: Search, special: SpecialTokens) -> list[list[Hypothesis]]:
-    """For each document, its finished hypotheses, best first."""
-    device, groups, beams = model.device, search.groups, search.beams // search.groups
-    shape = (documents, groups, beams)
-    empty = _Beams(
-        torch.full(shape, -torch.inf, device=device),
-        torch.zeros(shape, dtype=torch.long, device=device),
-        torch.full((*shape, search.max_length), special.start, device=device),
-        torch.zeros(*shape, search.max_length, device=device),
-    )
-    rank_J = torch.arange(2 * beams, device=device)
-    finished, live = empty, empty._replace(score_BGK=torch.where(rank_J[:beams] == 0, 0.0, _UNBORN).expand(shape))
-    parents_BGK = rank_J[:beams].expand(shape)
-    done_BG = torch.zeros(documents, groups, dtype=torch.bool, device=device)
-    active_B = torch.arange(documents, device=device)
-    # Earlier groups can penalise only as many tokens as they have beams, so a beam's best J are among its best `width`.
-    width = min(search.beams + beams, model.vocabulary)
-    results: dict[int, list[Hypothesis]] = {}
+class BeamSearch(Decoding):
+    """It gives each document's finished hypotheses, best first."""
 
-    for length in range(1, search.max_length):
-        last = search.is_at_limit(length)
-        tokens_NT = live.tokens_BGKT.flatten(0, 2)[:, :length]
-        logp_NV = model.step(tokens_NT[:, -1], parents_BGK, length - 1)
+    def __init__(self, model: Stepper, documents: int, search: Search, special: SpecialTokens) -> None:
+        super().__init__(model, search)
+        device, beams = model.device, search.beams // search.groups
+        shape, self._special = (documents, search.groups, beams), special
+        finished = _Beams(
+            torch.full(shape, -torch.inf, device=device),
+            torch.zeros(shape, dtype=torch.long, device=device),
+            torch.full((*shape, search.max_length), special.start, device=device),
+            torch.zeros(*shape, search.max_length, device=device),
+        )
+        self._rank_J = torch.arange(2 * beams, device=device)
+        live = finished._replace(score_BGK=torch.where(self._rank_J[:beams] == 0, 0.0, _UNBORN).expand(shape))
+        done_BG = torch.zeros(shape[:2], dtype=torch.bool, device=device)
+        self.state = [x.clone() for x in (*finished, *live, self._rank_J[:beams].expand(shape), done_BG)]
+        # Earlier groups penalise only as many tokens as they have beams, so a beam's best J are among so many.
+        self._rules = Rules(search, special, min(search.beams + beams, model.vocabulary), device)
+        lengths = np.arange(search.max_length).clip(1)
+        self._divisor_T = upload((lengths ** float(search.length_penalty)).astype(np.float32), device)
+
+    def _step(self, seen: int) -> Tensor:
+        search, special, length_1 = self._search, self._special, self._length_1
+        finished, live, (parents_BGK, done_BG) = _Beams(*self.state[:4]), _Beams(*self.state[4:8]), self.state[8:]
+        last_1, divisor_1, position_1 = length_1 == search.max_length - 1, self._divisor_T[length_1], length_1 - 1
+        tokens_NT = live.tokens_BGKT.flatten(0, 2)[:, :seen]
+        logp_NV = self._model.step_beams(tokens_NT.index_select(1, position_1)[:, 0], parents_BGK, position_1)
         moves = _best_moves(
-            shortlist(logp_NV, tokens_NT, width, search, special), live.score_BGK, done_BG, search, special
+            self._rules.shortlist(logp_NV, tokens_NT, length_1), live.score_BGK, done_BG, search, special
         )
 
         grown = live.take(moves.parent_BGJ)._replace(score_BGK=moves.score_BGJ)
-        grown.tokens_BGKT[..., length], grown.logp_BGKT[..., length] = moves.token_BGJ, moves.logp_BGJ
-        grown.length_BGK.fill_(length)
+        grown.tokens_BGKT.index_copy_(3, length_1, moves.token_BGJ[..., None])
+        grown.logp_BGKT.index_copy_(3, length_1, moves.logp_BGJ[..., None])
+        grown.length_BGK.add_(1)
         # A text that ends counts only if it is among its group's best K; the rest are there to keep K beams alive.
-        ends_BGJ = ((moves.token_BGJ == special.eos) | last) & (rank_J < beams) & ~done_BG[..., None]
-        final_BGJ = (moves.score_BGJ / length**search.length_penalty).masked_fill(~ends_BGJ, -torch.inf)
+        counts_BGJ = (self._rank_J < parents_BGK.shape[2]) & ~done_BG[..., None]
+        ends_BGJ = ((moves.token_BGJ == special.eos) | last_1) & counts_BGJ
+        final_BGJ = (moves.score_BGJ / divisor_1).masked_fill(~ends_BGJ, -torch.inf)
         finished = _best_of(finished, grown._replace(score_BGK=final_BGJ))
         survivors_BGK = _survivors(moves.token_BGJ, special)
         live, parents_BGK = grown.take(survivors_BGK), moves.parent_BGJ.gather(2, survivors_BGK)
 
         # transformers 5 bounds the future by the best live beam, and the group search of 4.x by the best continuation.
-        best_BG = (live.score_BGK if groups == 1 else moves.score_BGJ)[..., 0]
-        done_BG |= _cannot_improve(finished.score_BGK[..., -1], best_BG, length, search) | last
-        if (leaving_B := done_BG.all(1)).any():
-            hypotheses = _hypotheses(finished.documents(leaving_B), search)
-            results.update(zip(active_B[leaving_B].tolist(), hypotheses, strict=True))
-            staying = (~leaving_B).nonzero()[:, 0]
-            if not len(staying):
-                break
-            live, finished = live.documents(staying), finished.documents(staying)
-            parents_BGK, done_BG, active_B = parents_BGK[staying], done_BG[staying], active_B[staying]
-            model.keep(staying)
-    return [results[document] for document in range(documents)]
+        best_BG = (live.score_BGK if search.groups == 1 else moves.score_BGJ)[..., 0]
+        done_BG = done_BG | self._cannot_improve(finished.score_BGK[..., -1], best_BG, divisor_1) | last_1
+        torch._foreach_copy_(self.state, [*finished, *live, parents_BGK, done_BG])
+        return done_BG.all(1)
+
+    def _cannot_improve(self, worst_finished_BG: Tensor, best_BG: Tensor, divisor_1: Tensor) -> Tensor:
+        search, full_BG = self._search, worst_finished_BG > -torch.inf
+        if search.early_stopping is True or search.beams == 1:  # one beam is greedy decoding
+            return full_BG
+        if search.early_stopping == "never" and search.length_penalty > 0:
+            divisor_1 = self._divisor_T[-1:]
+        return full_BG & (worst_finished_BG >= best_BG / divisor_1)
+
+    def _results(self, state: list[Tensor]) -> list[list[Hypothesis]]:
+        return _hypotheses(_Beams(*state[:4]), self._search)
 
 
 def _best_moves(
@@ -118,11 +107,11 @@ def _best_moves(
     documents, groups, beams = score_BGK.shape
     tokens_BGKW, gain_BGKW, logp_BGKW = (x.view(documents, groups, beams, -1) for x in options[:3])
     taken_BK = tokens_BGKW.new_empty(documents, 0)
-    scores, indices = [], []
+    scores, indices, penalty_1 = [], [], search.diversity_penalty * options.free_1
     for group in range(groups):
         tokens_BKW, gain_BKW = tokens_BGKW[:, group], gain_BGKW[:, group]
-        if group and not options.forced:
-            gain_BKW = gain_BKW - search.diversity_penalty * (tokens_BKW[..., None] == taken_BK[:, None, None]).sum(3)
+        if group:
+            gain_BKW = gain_BKW - penalty_1 * (tokens_BKW[..., None] == taken_BK[:, None, None]).sum(3)
         score_BJ, index_BJ = (gain_BKW + score_BGK[:, group, :, None]).flatten(1).topk(2 * beams)
         scores.append(score_BJ)
         indices.append(index_BJ)
@@ -146,15 +135,6 @@ def _best_of(old: _Beams, new: _Beams) -> _Beams:
     """The best K of both, best first. In a tie the old one stays."""
     both = _Beams(*(torch.cat(pair, 2) for pair in zip(old, new, strict=True)))
     return both.take(both.score_BGK.argsort(descending=True, stable=True)[..., : old.score_BGK.shape[2]])
-
-
-def _cannot_improve(worst_finished_BG: Tensor, best_BG: Tensor, length: int, search: Search) -> Tensor:
-    full_BG = worst_finished_BG > -torch.inf
-    if search.early_stopping is True or search.beams == 1:  # one beam is greedy decoding
-        return full_BG
-    if search.early_stopping == "never" and search.length_penalty > 0:
-        length = search.max_length - 1
-    return full_BG & (worst_finished_BG >= best_BG / length**search.length_penalty)
 
 
 def _hypotheses(finished: _Beams, search: Search) -> list[list[Hypothesis]]:

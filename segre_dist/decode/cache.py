@@ -43,11 +43,6 @@ class CrossCache:
         """Says whose queries come next, and how many each has."""
         self._documents, self._queries = documents, queries
 
-    def keep(self, documents_B: Tensor) -> None:
-        """Narrows a selection in which all documents have as many queries."""
-        self._documents = [self._documents[index] for index in documents_B.tolist()]
-        self._queries = self._queries[: len(self._documents)]
-
     def __call__(self, layer: int, q_NHE: Tensor, kv: Sequence[Tensor], dropout: float) -> Tensor:
         return shared_attention(q_NHE, self._queries, [self._blocks[document][layer] for document in self._documents])
 

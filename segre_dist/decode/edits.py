@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from segre_dist.data.tokenizer import Text, Tokenizer, Tokens
-from segre_dist.decode.beam import Hypothesis
 from segre_dist.decode.mbr import expected_overlap, joint_lengths
 from segre_dist.decode.search import Search
 from segre_dist.decode.sentences import Sentence, Sentences, is_coherent
+from segre_dist.decode.stepping import Hypothesis
 from segre_dist.model.batch import chosen_span
 
 _JUDGED = 4  # edits of a text

@@ -6,33 +6,45 @@ from itertools import islice
 import torch
 
 from segre_dist.data.tokenizer import Text, Tokens
-from segre_dist.decode.beam import Hypothesis, beam_search
+from segre_dist.decode.beam import BeamSearch
 from segre_dist.decode.cache import CopyingCrossCache, CrossCache
 from segre_dist.decode.forced import forced_logprobs
 from segre_dist.decode.inference import InferenceModel
-from segre_dist.decode.sample import sample
+from segre_dist.decode.sample import Sampling
 from segre_dist.decode.search import Search
 from segre_dist.decode.static_cache import StaticCrossCache
-from segre_dist.decode.steppers import ForkingStepper, GraphStepper, Memory, ShrinkingStepper
+from segre_dist.decode.steppers import Memory, ShrinkingStepper, StaticStepper, Stepper
+from segre_dist.decode.stepping import Hypothesis
 from segre_dist.model.batch import PackedTexts
 from segre_dist.model.layers import within
-from segre_kernels.backend import uses_triton
+from segre_kernels.backend import free_memory, uses_triton
 
-# The most documents, and the most beams over all of them, in one batch.
-_BATCH_LIMITS = {"cpu": (32, 256), "cuda": (32, 512)}
-# The most beams times max_length, for which a graph or sampling reserves its cache: 4 GB for BART-large in bf16.
-_CACHED_TOKENS = 512 * 160
+# The most documents, and the most beams over all of them, in one batch. More would be no faster.
+_BATCH_LIMITS = {"cpu": (32, 256), "cuda": (256, 2048)}
+_CPU_CACHE = 8e9  # the most bytes that sampling reserves there
+_SHARE_OF_FREE = 0.6  # of a GPU's memory. A revision copies the source's keys and values, a layer at a time
 _CACHED_STATES = 1 << 20  # the most tokens times width that a CPU encodes at once
 _SCORED_TOKENS = {"cpu": 1024, "cuda": 8192}  # at once, each with a whole distribution
 
 
-def batches[T](inference: InferenceModel, sources: Iterable[T], search: Search) -> Iterator[list[T]]:
-    documents, beams = _BATCH_LIMITS[inference.device.type]
-    if uses_triton(inference.device) or search.draws_samples:
-        beams = min(beams, _CACHED_TOKENS // search.max_length)
+def batch_size(inference: InferenceModel, search: Search) -> int:
+    """The user's, or as many documents as the device has room for."""
+    device, pretrained = inference.device, inference.pretrained
+    (documents, most_rows), config = _BATCH_LIMITS[device.type], pretrained.spec.backbone
     samples = search.samples if search.draws_samples and not search.is_sampling else 0
-    rows = max(search.beams, samples, inference.pretrained.spec.drafts - 1)
-    size, remaining = search.batch_size or max(1, min(documents, beams // rows)), iter(sources)
+    rows = max(search.beams, samples, pretrained.spec.drafts - 1)
+    token = 2 * config.decoder_layers * config.d_model * inference.model.shared.element_size()
+    own, fitting = rows * search.max_length * token, float(documents)
+    if device.type == "cuda":
+        source = pretrained.tokenizer.max_source_length * token * (2.5 if search.reads_drafts else 1.5)
+        fitting = _SHARE_OF_FREE * free_memory(device) / (own + source + rows * 40 * pretrained.spec.output_size)
+    elif search.draws_samples:
+        fitting = _CPU_CACHE / own
+    return search.batch_size or max(1, min(documents, most_rows // rows, int(fitting)))
+
+
+def batches[T](inference: InferenceModel, sources: Iterable[T], search: Search) -> Iterator[list[T]]:
+    size, remaining = batch_size(inference, search), iter(sources)
     while batch := list(islice(remaining, size)):
         yield batch
 
@@ -47,7 +59,7 @@ class EncodedBatch:
         parts = [sources[start : start + size] for start in range(0, len(sources), size)]
         packs = [PackedTexts.of(part, inference.device) for part in parts]
         self._states = [states for pack in packs for states in inference.model.encode(pack).split(pack.lengths)]
-        self._new_memory = StaticCrossCache if uses_triton(inference.device) else CrossCache
+        self._new_memory = StaticCrossCache if uses_triton(inference.device, "search") else CrossCache
         self._memory: Memory
         if inference.model.pointer is None:
             self._memory = self._new_memory(inference.model.decoder, self._states)
@@ -64,15 +76,16 @@ class EncodedBatch:
         if not documents:
             return []
         inference, memory, search = self.inference, self._memory, search or self._search
-        memory.select(documents, [search.beams] * len(documents))
         count, special = len(documents), inference.pretrained.special
-        graph = GraphStepper(inference, memory, count, search) if isinstance(memory, StaticCrossCache) else None
-        if not search.is_sampling:
-            return beam_search(graph or ShrinkingStepper(inference, memory, count, search), count, search, special)
-        stepper = graph or ForkingStepper(inference, memory, documents, search)
-        return sample(
-            stepper, [self.sources[one] for one in documents], seeds or [search.seed] * count, search, special
+        stepper: Stepper = (
+            StaticStepper(inference, memory, documents, search)
+            if isinstance(memory, StaticCrossCache)
+            else ShrinkingStepper(inference, memory, documents, search)
         )
+        if not search.is_sampling:
+            return BeamSearch(stepper, count, search, special).run()
+        sources = [self.sources[one] for one in documents]
+        return Sampling(stepper, sources, seeds or [search.seed] * count, search, special).run()
 
     @torch.inference_mode()
     def score(self, documents: Sequence[int], texts: Sequence[Sequence[Text]]) -> list[list[Hypothesis]]:

@@ -9,13 +9,13 @@ import numpy as np
 
 from segre_dist.config import CandidatesConfig
 from segre_dist.data.tokenizer import Text, Tokens
-from segre_dist.decode.beam import Hypothesis
 from segre_dist.decode.drafts import joined
 from segre_dist.decode.edits import Editor, propose
 from segre_dist.decode.encoded import EncodedBatch, batches
 from segre_dist.decode.inference import InferenceModel
 from segre_dist.decode.mbr import expected_overlap, most_agreed
 from segre_dist.decode.search import Search
+from segre_dist.decode.stepping import Hypothesis
 
 type Hypotheses = list[Hypothesis]
 

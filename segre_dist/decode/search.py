@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,6 +11,7 @@ from segre_dist.config import Candidates, CandidatesConfig, DecodeOptions, Judge
 from segre_dist.data.tokenizer import SpecialTokens
 from segre_dist.errors import UserError
 from segre_dist.model.folder import ModelFolder
+from segre_kernels.backend import upload
 
 # For checkpoints that name no limit. The 20 tokens of `transformers` would cut most summaries short.
 DEFAULT_MAX_LENGTH = 128
@@ -149,29 +151,36 @@ class Shortlist(NamedTuple):
     tokens_NW: Tensor
     gain_NW: Tensor  # what each adds to the beam's score; -inf if it is not allowed
     logp_NW: Tensor  # the model's own log-probability, which differs from the gain for a forced token
-    forced: bool
+    free_1: Tensor  # False where the token is forced
 
 
-def shortlist(logp_NV: Tensor, tokens_NT: Tensor, width: int, search: Search, special: SpecialTokens) -> Shortlist:
-    """`tokens_NT` is each beam so far, from the start token. Overwrites `logp_NV`."""
-    length = tokens_NT.shape[1]
-    forced = special.forced_first if length == 1 else None
-    if search.is_at_limit(length) and special.forced_last is not None:
-        forced = special.forced_last
-    if forced is not None:
-        gain_NW = logp_NV.new_full((len(logp_NV), width), -torch.inf)
-        tokens_NW = torch.full_like(gain_NW, special.pad, dtype=torch.long)
-        tokens_NW[:, 0], gain_NW[:, 0] = forced, 0.0
-        return Shortlist(tokens_NW, gain_NW, logp_NV.gather(1, tokens_NW), forced=True)
+class Rules:
+    """Looks the length up on the device, so that a graph can replay any step."""
 
-    if 0 < search.no_repeat_ngram <= length:
-        grams_NGT = tokens_NT.unfold(1, search.no_repeat_ngram, 1)
-        tail_N1T = tokens_NT[:, None, length - search.no_repeat_ngram + 1 :]
-        repeats_NG = (grams_NGT[:, :, :-1] == tail_N1T).all(2)
-        logp_NV.scatter_add_(1, grams_NGT[:, :, -1], torch.where(repeats_NG, -torch.inf, 0.0))
-    if length < search.min_length:
-        logp_NV[:, special.eos] = -torch.inf
-    if special.unknown is not None:  # the likeliest word of all, and a model would write little else
-        logp_NV[:, special.unknown] = -torch.inf
-    gain_NW, tokens_NW = logp_NV.topk(width)
-    return Shortlist(tokens_NW, gain_NW, gain_NW, forced=False)
+    def __init__(self, search: Search, special: SpecialTokens, width: int, device: torch.device) -> None:
+        self._size, self._special, self._width = search.no_repeat_ngram, special, width
+        forced_T = np.full(search.max_length, -1)
+        for length, token in ((1, special.forced_first), (search.max_length - 1, special.forced_last)):
+            forced_T[length] = forced_T[length] if token is None else token
+        self._forced_T, self._place_T = upload(forced_T, device), torch.arange(search.max_length, device=device)
+        self._end_T = torch.where(self._place_T < search.min_length, -torch.inf, 0.0)
+        self._first_W = torch.arange(width, device=device) == 0
+        self._only_W = torch.where(self._first_W, 0.0, -torch.inf)
+
+    def shortlist(self, logp_NV: Tensor, tokens_NT: Tensor, length_1: Tensor) -> Shortlist:
+        """Each beam so far is the first `length_1` of `tokens_NT`, from the start token. Overwrites `logp_NV`."""
+        special, size, forced_1 = self._special, self._size, self._forced_T[length_1]
+        free_1, forced_N1 = forced_1 < 0, logp_NV.index_select(1, forced_1.clamp(min=0))
+        if 0 < size <= tokens_NT.shape[1]:
+            grams_NGT, last_1 = tokens_NT.unfold(1, size, 1), length_1 - size
+            tail_NT = tokens_NT.index_select(1, (last_1 + self._place_T[1:size]).clamp(min=0))
+            repeats_NG = (grams_NGT[..., :-1] == tail_NT[:, None]).all(2) & (
+                self._place_T[: grams_NGT.shape[1]] <= last_1
+            )
+            logp_NV.scatter_add_(1, grams_NGT[..., -1], torch.where(repeats_NG, -torch.inf, 0.0))
+        logp_NV[:, special.eos].add_(self._end_T[length_1])
+        if special.unknown is not None:  # the likeliest word of all, and a model would write little else
+            logp_NV[:, special.unknown].fill_(-torch.inf)
+        gain_NW, tokens_NW = logp_NV.topk(self._width)
+        tokens_NW = tokens_NW.where(free_1, forced_1.where(self._first_W, special.pad))
+        return Shortlist(tokens_NW, gain_NW.where(free_1, self._only_W), gain_NW.where(free_1, forced_N1), free_1)

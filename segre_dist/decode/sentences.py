@@ -12,8 +12,8 @@ import numpy as np
 import regex  # type: ignore[import-untyped]
 
 from segre_dist.data.tokenizer import Tokenizer, Tokens
-from segre_dist.decode.beam import Hypothesis
 from segre_dist.decode.context import Context
+from segre_dist.decode.stepping import Hypothesis
 from segre_dist.metrics.sentences import has_stop, sentence_spans
 from segre_dist.metrics.words import unicode_words
 

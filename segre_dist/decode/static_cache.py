@@ -1,6 +1,6 @@
 """The caches of `cache`, for a step that a CUDA graph replays: during a search nothing here moves or changes shape.
 
-Documents that are still being searched hold the first rows. The other rows are computed too, and ignored.
+The rows of a document that is done are computed too, and ignored.
 """
 
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ class StaticCrossCache:
     def __init__(self, stack: Stack, sources: Sequence[Tensor]) -> None:
         states_MD = torch.cat(list(sources))
         self._attentions, self._device = stack.cross_attentions(), states_MD.device
-        self._layers = [attention.keys_and_values(states_MD) for attention in self._attentions]
+        self._layers = [list(attention.keys_and_values(states_MD)) for attention in self._attentions]
         self._source_lengths = self._lengths = [len(source) for source in sources]
 
     def set_drafts(self, documents: Sequence[int], states_ND: Tensor, lengths: list[int], with_source: bool) -> None:
@@ -41,9 +41,9 @@ class StaticCrossCache:
         self._spans_B4 = upload(np.hstack([spans(queries), spans(self._lengths)[list(documents)]]), self._device)
         self._most_queries = max(queries)
 
-    def keep(self, documents_B: Tensor) -> None:
-        self._spans_B4[: len(documents_B), 2:] = self._spans_B4[documents_B, 2:]
-        self._spans_B4[len(documents_B) :, 3] = 0
+    def mute(self, done_B: Tensor) -> None:
+        """Those documents' keys are no longer read."""
+        self._spans_B4[:, 3].masked_fill_(done_B, 0)
 
     def __call__(self, layer: int, q_NHE: Tensor, kv: Sequence[Tensor], dropout: float) -> Tensor:
         k_MHE, v_MHE = self._layers[layer]
@@ -58,16 +58,16 @@ class StaticSelfCache:
 
     def __init__(self, rows: int, steps: int, device: torch.device) -> None:
         self._layers: dict[int, Tensor] = {}  # each is 2TNHE
-        self._ancestors_NT = torch.arange(rows, dtype=torch.int32, device=device)[:, None].repeat(1, steps)
-        self.position_1 = torch.zeros(1, dtype=torch.long, device=device)
+        self._own_N1 = torch.arange(rows, dtype=torch.int32, device=device)[:, None]
+        self._ancestors_NT = self._own_N1.repeat(1, steps)
 
-    def advance(self, parents_N: Tensor, position: int) -> None:
-        """The first rows now continue the rows `parents_N`."""
-        self._ancestors_NT[: len(parents_N), :position] = self._ancestors_NT[parents_N, :position]
-        self.position_1.fill_(position)
+    def advance(self, parents_N: Tensor, position_1: Tensor) -> None:
+        """The rows now continue the rows `parents_N`."""
+        self._ancestors_NT.copy_(self._ancestors_NT[parents_N]).index_copy_(1, position_1, self._own_N1)
+        self._position_1 = position_1
 
     def __call__(self, layer: int, q_NHE: Tensor, kv: Sequence[Tensor], dropout: float) -> Tensor:
         if layer not in self._layers:
             self._layers[layer] = q_NHE.new_empty(2, self._ancestors_NT.shape[1], *q_NHE.shape)
         k_NHE, v_NHE = kv
-        return beam_attention(q_NHE, k_NHE, v_NHE, self._layers[layer], self._ancestors_NT, self.position_1)
+        return beam_attention(q_NHE, k_NHE, v_NHE, self._layers[layer], self._ancestors_NT, self._position_1)

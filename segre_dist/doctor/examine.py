@@ -7,9 +7,10 @@ from tempfile import TemporaryDirectory
 
 import torch
 
-from segre_dist.doctor import kernels, machine, trial
+from segre_dist.doctor import machine, trial
 from segre_dist.doctor.machine import Finding
 from segre_dist.model.precision import resolve_dtype
+from segre_kernels import cases
 from segre_kernels.backend import why_not_fused
 
 _LOGPROB_TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 0.15}
@@ -28,9 +29,9 @@ def examine(device: torch.device) -> Iterator[Finding]:
         return Finding(subject, found) if passed else Finding(subject, found, "failed", advice)
 
     if is_fused:
-        load = kernels.PAPERS_BATCH if device.type == "cuda" else kernels.SMALL_BATCH
+        load = cases.PAPERS_BATCH if device.type == "cuda" else cases.SMALL_BATCH
         try:
-            for case in kernels.cases(load, device, dtype):
+            for case in cases.cases(load, device, dtype):
                 yield attempt(case.name, partial(_within, case.error, case.tolerance))
         except RuntimeError as error:  # after some faults, the device refuses even to make the next inputs
             yield Finding("the other kernels", str(error), "failed", advice)

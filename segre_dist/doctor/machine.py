@@ -19,6 +19,7 @@ from segre_kernels.backend import why_not_fused, why_not_triton
 # Each engine, with the package that it needs.
 ENGINES = {
     "single": "torch",
+    "ddp": "torch",
     "fsdp": "torch",
     **dict.fromkeys(["zero1", "zero2", "zero3", "zero3_offload"], "deepspeed"),
 }
@@ -67,7 +68,9 @@ def findings(device: torch.device) -> Iterator[Finding]:
     dtype = resolve_dtype("auto", device)
     kernels = Finding("kernels", f"{dtype}; {describe_kernels(architecture_of(BartConfig()), device, dtype)}")
     if why_not_triton(device) and not why_not_fused(device):
-        kernels = kernels._replace(status="note", advice="Install triton and gcc for faster search and training.")
+        kernels = kernels._replace(
+            status="note", advice="Install triton, gcc and Python's headers for faster search and training."
+        )
     yield kernels
 
     launchers = [name for name in ("torchrun", "deepspeed", "srun", "sbatch") if shutil.which(name)]

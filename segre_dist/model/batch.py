@@ -10,7 +10,7 @@ from torch import Tensor
 
 from segre_dist.config import RevisionMemory
 from segre_dist.data.tokenizer import SpecialTokens, Text, Tokens
-from segre_kernels.attention import Segments
+from segre_kernels.attention import Lengths, Segments
 from segre_kernels.backend import upload
 
 
@@ -23,11 +23,11 @@ class PackedTexts:
     tokens_N: Tensor
     positions_N: Tensor
     text_N: Tensor  # the text that each token belongs to
-    lengths: list[int]
+    lengths: Lengths
 
     @classmethod
     def of(cls, texts: Sequence[Tokens], device: torch.device) -> Self:
-        lengths = [len(text) for text in texts]
+        lengths = Lengths(map(len, texts))
         return cls(
             _joined(texts, device),
             _joined([np.arange(length) for length in lengths], device),
@@ -89,6 +89,7 @@ class ScoreBatch:
     memory_rows_M: Tensor  # the segments' keys, as rows of the source states followed by the draft states
     coverage: bool
     distribution_R: Tensor | None  # the targets whose whole distribution is wanted
+    is_padded: bool = False  # to shapes that other batches have too, for a graph: see padding.py
 
     @classmethod
     def of(
@@ -120,7 +121,7 @@ class ScoreBatch:
             inputs=PackedTexts.of([np.concatenate(([special.start], text.tokens[:-1])) for text in targets], device),
             targets_N=_joined([text.tokens for text in targets], device),
             chosen_N=_joined([_chosen(text, special) for text in targets], device),
-            cross=Segments(queries, [len(keys) for keys in rows]),
+            cross=Segments(Lengths(queries), Lengths(map(len, rows))),
             memory_rows_M=_joined(rows, device),
             coverage=any(request.coverage for request in requests),
             distribution_R=_joined(whole, device) if whole else None,

@@ -5,8 +5,10 @@ packed batches and decodes from caches.
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Protocol
+from functools import partial
+from typing import Any, Protocol
 
 import torch
 import torch.nn.functional as F
@@ -16,7 +18,7 @@ from transformers.activations import ACT2FN
 
 from segre_dist.model.spec import Architecture
 from segre_kernels.attention import Segments, implementation, packed_attention
-from segre_kernels.backend import INTERPRETED, why_not_triton
+from segre_kernels.backend import FAILED, INTERPRETED, why_not_triton
 from segre_kernels.linear import compute_dtype, linear
 from segre_kernels.norm import add_norm
 
@@ -27,7 +29,8 @@ def describe_kernels(config: Architecture, device: torch.device, dtype: torch.dt
     attention = sorted({implementation(device, dtype, config.d_model // count).name for count in heads})
     obstacle = why_not_triton(device)
     kernels = f"reference ({obstacle})" if obstacle else "Triton, interpreted" if INTERPRETED else "Triton"
-    return f"attention: {' and '.join(attention)}; other kernels: {kernels}"
+    failed = f"; the reference in place of {', '.join(sorted(FAILED))}" if FAILED else ""
+    return f"attention: {' and '.join(attention)}; other kernels: {kernels}{failed}"
 
 
 class Attend(Protocol):
@@ -70,9 +73,13 @@ class Attention(nn.Module):
         self.q_proj, self.k_proj, self.v_proj, self.out_proj = (
             Linear(config.d_model, config.d_model) for _ in range(4)
         )
-        self.qkv_proj: nn.Module | None = None  # a decoding copy's self-attention has it in place of the three
+        # Either may take the place of its parts, in a flat block or a decoding copy.
+        self.qkv_proj: nn.Module | None = None
+        self.kv_proj: nn.Module | None = None
 
-    def keys_and_values(self, memory_MD: Tensor) -> list[Tensor]:
+    def keys_and_values(self, memory_MD: Tensor) -> Sequence[Tensor]:
+        if self.kv_proj is not None:
+            return self.kv_proj(memory_MD).unflatten(1, (2, self.heads, -1)).unbind(1)
         return [project(memory_MD).unflatten(1, (self.heads, -1)) for project in (self.k_proj, self.v_proj)]
 
     def forward(self, x_ND: Tensor, memory_MD: Tensor | None, attend: Attend) -> Tensor:
@@ -104,12 +111,15 @@ class Layer(nn.Module):
         self.final_layer_norm = Norm(config.d_model)
         before = "final" if self.norm_first else "encoder_attn" if cross else "self_attn"
         self.norm_before_feed_forward = f"{before}_layer_norm"
+        self.with_weights: Callable[[Tensor], AbstractContextManager[Any]] = nullcontext  # see flat.py
 
     def forward(self, x_ND: Tensor, memory_MD: Tensor | None, own: Attend, across: Attend | None) -> Tensor:
-        x_ND = self._sublayer(x_ND, self.self_attn_layer_norm, lambda x: self.self_attn(x, x, own))
-        if across is not None:
-            x_ND = self._sublayer(x_ND, self.encoder_attn_layer_norm, lambda x: self.encoder_attn(x, memory_MD, across))
-        return self._sublayer(x_ND, self.final_layer_norm, self._feed_forward)
+        with self.with_weights(x_ND):
+            x_ND = self._sublayer(x_ND, self.self_attn_layer_norm, lambda x: self.self_attn(x, x, own))
+            if across is not None:
+                attend = partial(self.encoder_attn, memory_MD=memory_MD, attend=across)
+                x_ND = self._sublayer(x_ND, self.encoder_attn_layer_norm, attend)
+            return self._sublayer(x_ND, self.final_layer_norm, self._feed_forward)
 
     def _sublayer(self, x_ND: Tensor, norm: Norm, update: Callable[[Tensor], Tensor]) -> Tensor:
         if self.norm_first:

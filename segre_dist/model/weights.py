@@ -11,6 +11,8 @@ from segre_dist.model.spec import Architecture, ModelSpec
 # Returns a whole fp32 tensor by its name. It may be a collective, so all ranks must ask in the same order.
 ReadWeight = Callable[[str], Tensor]
 
+_AT_ONCE = 64  # tensors, which a sharded engine must gather
+
 
 def skeleton[M: Encoders](kind: type[M], spec: ModelSpec) -> M:
     """A model with names and shapes but no values."""
@@ -31,8 +33,10 @@ def build[M: Encoders](kind: type[M], spec: ModelSpec, read: ReadWeight, device:
 
 def follow(average: nn.Module, read: ReadWeight, momentum: float) -> None:
     """A moving average keeps the share `momentum` of itself, and takes the rest from the trained model."""
-    for name, tensor in average.state_dict().items():
-        tensor.lerp_(read(name), 1 - momentum)
+    tensors = vars(average).get("tensors") or vars(average).setdefault("tensors", average.state_dict())
+    names = list(tensors)
+    for some in (names[start : start + _AT_ONCE] for start in range(0, len(names), _AT_ONCE)):
+        torch._foreach_lerp_([tensors[name] for name in some], list(map(read, some)), 1 - momentum)
 
 
 def initial_reviser(bart: Mapping[str, Tensor], config: Architecture) -> dict[str, Tensor]:

@@ -16,6 +16,7 @@ from segre_dist.data.corpus import Corpus
 from segre_dist.data.tokenizer import Text, Tokenizer, Tokens
 from segre_dist.errors import Missing
 from segre_dist.model.batch import Request, ScoreBatch
+from segre_dist.model.flat import flatten
 from segre_dist.model.folder import ModelFolder
 from segre_dist.model.seq2seq import Encoders, TokenScores
 from segre_dist.model.spec import ModelSpec
@@ -98,7 +99,10 @@ class Objective(ABC):
     ) -> M:
         """A copy of the model as it is now, without dropout."""
         self.side_models[name] = model = build(kind, pretrained.spec, read, device)
-        return model.eval().requires_grad_(False)
+        model.eval().requires_grad_(False)
+        if device.type == "cuda":
+            flatten(model, keep_state_dict=True)
+        return model
 
     @classmethod
     def side_parameters(cls, config: Any, spec: ModelSpec) -> int:

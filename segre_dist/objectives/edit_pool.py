@@ -7,9 +7,9 @@ import torch
 
 from segre_dist.config.objectives import SegreConfig
 from segre_dist.data.tokenizer import Text
-from segre_dist.decode.beam import Hypothesis
 from segre_dist.decode.edits import Editor, propose
 from segre_dist.decode.search import Search
+from segre_dist.decode.stepping import Hypothesis
 from segre_dist.model.folder import ModelFolder
 from segre_dist.objectives.base import Example, Note, Sample, Values
 

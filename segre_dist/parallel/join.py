@@ -77,5 +77,26 @@ def _meet(launch: Launch, device: torch.device) -> dist.Store:
         ) from None
     store.set_timeout(_TIMEOUT)
     backend = "nccl" if device.type == "cuda" else "gloo"
-    dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=_TIMEOUT)
+    if device.type == "cuda":
+        _refuse_shared_cards(store, rank, size, device)
+    try:
+        # With a device, NCCL connects now. Later, its errors would pass for a lost rank or a lack of memory.
+        card = device if device.type == "cuda" else None
+        dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=_TIMEOUT, device_id=card)
+    except RuntimeError as error:
+        raise UserError(
+            f"Rank {rank} cannot set up {backend}. Name the network interface in {backend.upper()}_SOCKET_IFNAME, "
+            f"in slurm/site.sh. ({error})"
+        ) from None
     return store
+
+
+def _refuse_shared_cards(store: dist.Store, rank: int, size: int, device: torch.device) -> None:
+    """Each rank may see only its own card as number 0, so they compare the cards' ids."""
+    own = f"{socket.gethostname()} {torch.cuda.get_device_properties(device).uuid}".encode()
+    store.set(f"segre/card/{rank}", own.decode())
+    if len(sharing := [other for other in range(size) if store.get(f"segre/card/{other}") == own]) > 1:
+        raise UserError(
+            f"Ranks {', '.join(map(str, sharing))} would share one GPU on {socket.gethostname()}. "
+            "Start one rank for each GPU."
+        )

@@ -14,7 +14,9 @@ from typing import cast
 import torch
 import torch.distributed as dist
 
-_FOREVER = timedelta(days=365)
+from segre_dist.errors import UserError
+
+_MEETING, _FOREVER = timedelta(minutes=10), timedelta(days=365)
 _GRACE = 5.0  # seconds in which a rank that has met the same error can report it itself
 
 
@@ -28,13 +30,19 @@ def lost_rank(rank: int, other: str) -> str:
 class Lifeline:
     def __init__(self, rank: int, size: int) -> None:
         self._rank, self._previous, self._next = rank, (rank - 1) % size, (rank + 1) % size
-        self._group = cast(dist.ProcessGroup, dist.new_group(backend="gloo", timeout=_FOREVER))
+        try:
+            self._group = cast(dist.ProcessGroup, dist.new_group(backend="gloo", timeout=_MEETING))
+        except RuntimeError as error:
+            raise UserError(
+                f"Rank {rank} cannot reach its neighbours through gloo, as where a host's name resolves to loopback. "
+                f"Name the network interface in GLOO_SOCKET_IFNAME, in slurm/site.sh. ({error})"
+            ) from None
         self._watch = threading.Thread(target=self._listen, daemon=True)
         self._watch.start()
 
     def _listen(self) -> None:
         try:
-            dist.recv(torch.zeros(1), self._previous, self._group)
+            self._group.recv([torch.zeros(1)], self._previous, 0).wait(_FOREVER)
         except RuntimeError:
             time.sleep(_GRACE)
             print(f"Error: {lost_rank(self._rank, f'rank {self._previous}')}", file=sys.stderr, flush=True)

@@ -9,6 +9,7 @@ import torch
 from segre_dist.config import Config, TrainConfig
 from segre_dist.errors import UserError
 from segre_dist.model.seq2seq import Seq2Seq
+from segre_dist.parallel.ddp import DdpEngine
 from segre_dist.parallel.engine import Engine
 from segre_dist.parallel.single import SingleEngine
 from segre_dist.parallel.world import World
@@ -18,7 +19,8 @@ MakeEngine = Callable[[Seq2Seq, TrainConfig, torch.dtype, World], Engine]
 
 
 def engine_name(config: Config, world: World) -> str:
-    return config.engine or ("single" if world.size == 1 else "zero2")
+    """On several GPUs, a stage takes a sharding engine in place of the default if its model needs that."""
+    return config.engine or ("single" if world.size == 1 else "ddp" if world.device.type == "cuda" else "zero2")
 
 
 def with_engines_precision(config: Config, world: World) -> Config:
@@ -34,7 +36,7 @@ def choose_engine(config: Config, world: World) -> MakeEngine:
         _check_apex(world, is_possible=name != "fsdp" and not (file and file.offloads_optimizer))
     if name == "single":
         if world.size > 1:
-            raise UserError(f"engine=single cannot run on {world.size} ranks. Set engine=zero2.")
+            raise UserError(f"engine=single cannot run on {world.size} ranks. Set engine=ddp or engine=zero2.")
         return SingleEngine
     settings = file.settings(config.train, world.size) if file else {}
     if file and find_spec("deepspeed") is None:
@@ -43,6 +45,8 @@ def choose_engine(config: Config, world: World) -> MakeEngine:
         raise UserError(
             f"engine={name} needs a launcher: torchrun --standalone --nproc-per-node gpu -m segre_dist run RECIPE"
         )
+    if name == "ddp":
+        return DdpEngine
     if file is None:
         from segre_dist.parallel.fsdp import FsdpEngine
 

@@ -1,37 +1,47 @@
 """One process, plain PyTorch."""
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from segre_dist.config import TrainConfig
+from segre_dist.model.batch import ScoreBatch
+from segre_dist.model.flat import flatten
+from segre_dist.model.seq2seq import TokenScores
 from segre_dist.parallel.engine import Engine, Slot
 from segre_dist.parallel.world import World
 
 
 class SingleEngine(Engine):
     def __init__(self, model: nn.Module, config: TrainConfig, dtype: torch.dtype, world: World) -> None:
+        self._prepare(model, dtype, world)
         super().__init__(model, config, dtype, world)
-        self._model, self._max_norm = model, config.max_grad_norm
+        self._max_norm = config.max_grad_norm
 
-    def forward(self, batch: Any) -> Any:
-        with self.autocast():
-            return self._model(batch)
+    def _prepare(self, model: nn.Module, dtype: torch.dtype, world: World) -> None:
+        """A lone CPU has no launch or collective to save, and a flat block costs it a copy of each gradient."""
+        if world.device.type == "cuda" or world.size > 1:
+            flatten(model)
+
+    def forward(self, batch: ScoreBatch, is_last: bool = True) -> TokenScores:
+        return self._passes(batch)
 
     def backward(self, loss: Tensor) -> None:
         (loss * self.loss_scale).backward()
 
     def _gradients(self) -> list[Tensor]:
         """This rank's share."""
-        return [parameter.grad for parameter in self._model.parameters() if parameter.grad is not None]
+        return [x.grad for x in self._holders.values() if x.grad is not None]
+
+    def _over_shares(self, value: Tensor) -> Tensor:
+        return value
 
     def _step(self) -> float | None:
         gradients = self._gradients()
         # Row by row, then in fp64: on a CPU, the fp32 norm of a whole embedding table is off in the fourth digit.
         rows = torch.cat([torch.linalg.vector_norm(x, dim=-1).view(-1) for x in gradients])
-        norm = float(self.world.sum(rows.double().square().sum())) ** 0.5 / self.loss_scale
+        norm = float(self._over_shares(rows.double().square().sum())) ** 0.5 / self.loss_scale
         if math.isfinite(norm):
             clip = self._max_norm / (norm + 1e-6) if 0 < self._max_norm < norm else 1.0
             if clip != self.loss_scale:
@@ -40,12 +50,8 @@ class SingleEngine(Engine):
         self._optimizer.zero_grad()
         return norm if math.isfinite(norm) else None
 
-    def read(self, name: str, slot: Slot = "weight") -> Tensor:
-        return self._held(name, slot)
+    def _gather(self, holder: Tensor, slot: Slot) -> Tensor:
+        return holder.detach() if slot == "weight" else self._optimizer.state[holder][slot]
 
-    def write_moment(self, name: str, slot: Slot, value: Tensor) -> None:
-        self._held(name, slot).copy_(value)
-
-    def _held(self, name: str, slot: Slot) -> Tensor:
-        tensor = self._tensors[name]
-        return tensor.detach() if slot == "weight" else self._optimizer.state[tensor][slot]
+    def _scatter(self, holder: Tensor, slot: Slot, values: Tensor) -> None:
+        self._optimizer.state[holder][slot].copy_(values.view(holder.shape))

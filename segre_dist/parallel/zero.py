@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 import deepspeed
@@ -10,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from deepspeed.runtime.config import DeepSpeedConfig
 from deepspeed.utils import (
+    safe_get_full_fp32_param,
     safe_get_full_optimizer_state,
     safe_set_full_optimizer_state,
     safe_set_local_optimizer_state,
@@ -19,8 +19,10 @@ from torch import Tensor, nn
 
 from segre_dist.config import TrainConfig
 from segre_dist.errors import UserError
-from segre_dist.model.seq2seq import Seq2Seq
-from segre_dist.parallel.engine import MOMENTS, Engine, Slot
+from segre_dist.model.batch import ScoreBatch
+from segre_dist.model.flat import flatten
+from segre_dist.model.seq2seq import Seq2Seq, TokenScores
+from segre_dist.parallel.engine import MOMENTS, Engine, Slot, exchanged_as
 from segre_dist.parallel.world import World
 
 # DeepSpeed calls collectives by names that torch is retiring, which would warn at every step.
@@ -34,29 +36,24 @@ def check_settings(settings: dict[str, Any], where: str) -> None:
         raise UserError(f"DeepSpeed refuses {where}: {' '.join(str(error).split())}") from None
 
 
-class _Autocast(nn.Module):
-    """DeepSpeed switches off an autocast around it, and its own modes will not do: `bf16` and `fp16` clone the master
-    weights from rounded ones, and `torch_autocast` clips float16 gradients before it has removed the loss scale."""
-
-    def __init__(self, model: nn.Module, autocast: Callable[[], torch.autocast]) -> None:
-        super().__init__()
-        self.model, self._autocast = model, autocast
-
-    def forward(self, batch: Any) -> Any:
-        with self._autocast():
-            return self.model(batch)
-
-
 class ZeroEngine(Engine):
     def __init__(
         self, model: Seq2Seq, config: TrainConfig, dtype: torch.dtype, world: World, settings: dict[str, Any]
     ) -> None:
+        flatten(model)
         super().__init__(model, config, dtype, world)
         self._splits_weights = settings["zero_optimization"]["stage"] == 3
-        if self._splits_weights:  # one gather for each block, and not one for each of its matrices
+        is_rounded = exchanged_as(dtype) == torch.bfloat16
+        if self._splits_weights:
             set_z3_leaf_modules(model, list({type(block) for block in model.blocks()}))
-        wrapped = _Autocast(model, self.autocast)
-        self._engine, self._zero, *_ = deepspeed.initialize(model=wrapped, optimizer=self._optimizer, config=settings)
+            # DeepSpeed gathers a parameter in this type. A block would round its matrices to it anyway.
+            for name, holder in self._holders.items():
+                if is_rounded and name.endswith(".matrices") and holder.requires_grad:
+                    vars(holder)["comm_dtype"] = dtype
+        settings = {"communication_data_type": "bf16" if is_rounded else "fp32"} | settings
+        self._engine, self._zero, *_ = deepspeed.initialize(
+            model=self._passes, optimizer=self._optimizer, config=settings
+        )
         if not self._splits_weights:
             # DeepSpeed maps Adam's state to parameters once, after the first group's first step. A second group whose
             # state did not exist by then could never be saved.
@@ -64,7 +61,7 @@ class ZeroEngine(Engine):
                 moments = {slot: torch.zeros_like(flat) for slot in MOMENTS}
                 self._optimizer.state[flat] = {"step": flat.new_zeros(()), **moments}
 
-    def forward(self, batch: Any) -> Any:
+    def forward(self, batch: ScoreBatch, is_last: bool = True) -> TokenScores:
         return self._engine(batch)
 
     def backward(self, loss: Tensor) -> None:
@@ -77,23 +74,22 @@ class ZeroEngine(Engine):
         norm = float(self._engine.get_global_grad_norm())
         return norm if math.isfinite(norm) else None
 
-    def read(self, name: str, slot: Slot = "weight") -> Tensor:
-        tensor = self._tensors[name]
+    def _gather(self, holder: Tensor, slot: Slot) -> Tensor:
         if slot != "weight":
-            return safe_get_full_optimizer_state(tensor, slot)
-        if not (self._splits_weights and isinstance(tensor, nn.Parameter)):
-            return tensor.detach()
-        # Not `safe_get_full_fp32_param`, which has nothing for a frozen parameter.
-        with deepspeed.zero.GatheredParameters(tensor):
-            return tensor.detach().clone()
+            return safe_get_full_optimizer_state(holder, slot)
+        if not (self._splits_weights and isinstance(holder, nn.Parameter)):
+            return holder.detach()
+        if holder.requires_grad:
+            return safe_get_full_fp32_param(holder)
+        with deepspeed.zero.GatheredParameters(holder):
+            return holder.detach().clone()
 
-    def write_moment(self, name: str, slot: Slot, value: Tensor) -> None:
-        tensor, world = self._tensors[name], self.world
+    def _scatter(self, holder: Tensor, slot: Slot, values: Tensor) -> None:
         if self._splits_weights:  # whose setter of whole tensors fails where they do not divide evenly
-            shares = F.pad(value.flatten(), (0, -value.numel() % world.size)).view(world.size, -1)
-            safe_set_local_optimizer_state(tensor, shares[world.rank], slot)
+            shares = F.pad(values, (0, -len(values) % self.world.size)).view(self.world.size, -1)
+            safe_set_local_optimizer_state(holder, shares[self.world.rank], slot)
         else:
-            safe_set_full_optimizer_state(tensor, value, slot)
+            safe_set_full_optimizer_state(holder, values.view(holder.shape), slot)
 
     def close(self) -> None:
         self._engine.destroy()

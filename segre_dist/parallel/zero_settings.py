@@ -14,7 +14,7 @@ from segre_dist.config import Precision, TrainConfig
 from segre_dist.errors import UserError, suggestion
 from segre_dist.shipped import shipped
 
-_TORCH_ENGINES = ("single", "fsdp")
+_TORCH_ENGINES = ("single", "ddp", "fsdp")
 _BATCH_KEYS = ("train_micro_batch_size_per_gpu", "gradient_accumulation_steps")
 _RECIPES_OWN = (
     "train_batch_size",
@@ -90,6 +90,7 @@ class ZeroFile:
             "train_micro_batch_size_per_gpu": 1,
             "gradient_clipping": train.max_grad_norm,
             "zero_force_ds_cpu_optimizer": False,
+            "timers": {"throughput": {"enabled": False}},  # which waits for the device twice in each micro-batch
         }
 
     def _check(self, train: TrainConfig, ranks: int) -> None:

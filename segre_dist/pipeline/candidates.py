@@ -10,16 +10,18 @@ from segre_dist import console
 from segre_dist.data.brio_import import candidates_for, open_candidates
 from segre_dist.data.pool import Candidate, Pool
 from segre_dist.data.tokenizer import Tokenizer
-from segre_dist.decode.beam import Hypothesis
+from segre_dist.decode.encoded import batch_size
 from segre_dist.decode.inference import InferenceModel
 from segre_dist.decode.revise import draft_candidates
 from segre_dist.decode.search import Search
+from segre_dist.decode.stepping import Hypothesis
 from segre_dist.errors import memory_advice
 from segre_dist.model.layers import describe_kernels
 from segre_dist.model.precision import resolve_dtype
 from segre_dist.objectives.base import Example, Sample
 from segre_dist.parallel.world import StoppedTogether, World
 from segre_dist.readers.sources import Source
+from segre_dist.selfcheck import check_device
 from segre_dist.train.stage import Stage
 from segre_dist.train.stamps import candidates_stamp
 
@@ -82,8 +84,9 @@ def _import(pool: Pool, shards: Sequence[int], stage: Stage, source: Source) -> 
 def _fill(pool: Pool, missing: Sequence[int], stage: Stage, search: Search, world: World) -> None:
     console.say(f"candidates: {search}")
     corpus, drafter = stage.data.train, stage.start.with_spec(revises=False)
+    check_device(drafter, world.device, dtype := resolve_dtype(stage.config.train.precision, world.device))
     model = InferenceModel.load(drafter, stage.config.train.precision, world.device)
-    dtype = resolve_dtype(stage.config.train.precision, world.device)
+    console.say(f"candidates: up to {batch_size(model, search)} documents at a time")
     console.say(f"candidates: {describe_kernels(drafter.spec.backbone, world.device, dtype)}")
     shards, distinct = world.share(missing), []
     with console.progress("candidates", sum(len(pool.documents_of(shard)) for shard in shards)) as advance:

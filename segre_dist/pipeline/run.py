@@ -10,7 +10,7 @@ from segre_dist import console
 from segre_dist.config import Config
 from segre_dist.errors import Missing, UserError, memory_advice
 from segre_dist.parallel.join import join_world
-from segre_dist.parallel.select import MakeEngine, choose_engine, with_engines_precision
+from segre_dist.parallel.select import choose_engine, with_engines_precision
 from segre_dist.parallel.world import World
 from segre_dist.pipeline.candidates import Part, make_candidates
 from segre_dist.pipeline.checks import check_nothing_is_lost, check_ranks, check_settings
@@ -40,7 +40,7 @@ def run(config: Config, goal: Goal, part: Part | None = None) -> None:
 def run_in(world: World, config: Config, goal: Goal, part: Part | None = None) -> None:
     """Does what is missing, up to and including `goal`. With a `part`, it makes only that share of the candidates."""
     config = with_engines_precision(config, world)
-    make_engine = choose_engine(config, world)
+    choose_engine(config, world)  # which refuses one that cannot run
     check_settings(config)
     world.on_main(check_nothing_is_lost, config)
     require_downloads(config)
@@ -50,7 +50,7 @@ def run_in(world: World, config: Config, goal: Goal, part: Part | None = None) -
         if mle := job.mle_stage():
             # The points of a sweep and the tasks of an array share this stage. One trains it, and the others wait.
             with nullcontext() if world.on_main(is_finished, mle) else world.lock(mle.folder.path, wait=True):
-                _train(job, mle, world, make_engine)
+                _train(job, mle, world)
         if goal == "mle":
             return
         main = job.main_stage()
@@ -60,7 +60,7 @@ def run_in(world: World, config: Config, goal: Goal, part: Part | None = None) -
             if not (part or has_begun):
                 world.on_main(job.save_config, main)
             return
-        _train(job, main, world, make_engine)
+        _train(job, main, world)
         is_tested, scores = goal == "test" and job.data.test is not None, None
         if is_tested and not world.on_main(is_scored, main):
             world.on_main(job.save_config, main)
@@ -75,7 +75,7 @@ def run_in(world: World, config: Config, goal: Goal, part: Part | None = None) -
             show_results([mle, main] if mle else [main], job.folder.scores.read() if is_tested else None)
 
 
-def _train(job: Job, stage: Stage, world: World, make_engine: MakeEngine) -> None:
+def _train(job: Job, stage: Stage, world: World) -> None:
     if world.on_main(is_finished, stage):
         console.say(f"{stage.name}: complete in {stage.folder.model}")
     else:
@@ -88,7 +88,7 @@ def _train(job: Job, stage: Stage, world: World, make_engine: MakeEngine) -> Non
         world.on_main(check_disk, stage)
         pool = make_candidates(stage, world) if stage.objective.uses_candidates and not stage.is_online else None
         with memory_advice(_TO_SAVE_MEMORY):
-            trainer = Trainer(stage, pool, world, make_engine)
+            trainer = Trainer(stage, pool, world)
             world.on_main(job.save_config, stage)  # only now is it certain that this run can go on
             trainer.run()
         del trainer

@@ -61,6 +61,7 @@ class RunFolder:
         self.path, self.config = path, (run or path) / "config.yaml"
         self.candidates, self.checkpoints, self.model = path / "candidates", path / "checkpoints", path / "model"
         self.metrics, self.tensorboard = path / "metrics.jsonl", path / "tensorboard"
+        self.trace = self.tensorboard / "updates.pt.trace.json"
         self.predictions, self.page, self.report = path / "predictions.jsonl", path / "report.html", path / "report"
         self.documents = self.report / "documents.jsonl"
         self.manifest = self._record(self.candidates / "manifest.json", 2, migrate.manifest)

@@ -3,10 +3,14 @@
 A checkpoint's folder gets its name only when it is complete. The one before it stays until the next is begun.
 """
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
@@ -19,7 +23,7 @@ from segre_dist.store.run_folder import RunFolder, TrainState
 from segre_dist.store.tensors import verify
 from segre_dist.train.disk import writing
 
-_PART_BYTES = 1 << 29  # rank 0 holds about this much on the host at a time
+_PART_BYTES = 1 << 29  # on a CPU, rank 0 holds about this much more at a time
 _PARTS = "part-*.safetensors"
 _SLOTS: tuple[Slot, ...] = ("weight", *MOMENTS)
 
@@ -38,24 +42,50 @@ def remove_others(folder: RunFolder, step: int) -> None:
     remove_folders([*others, *folder.checkpoints.glob(".step-*")])
 
 
-def save(folder: RunFolder, state: TrainState, previous: int, engine: Engine, side_models: nn.Module) -> None:
-    """At the `previous` checkpoint's own step, only the state is written again."""
-    world, target = engine.world, folder.checkpoint(state.step)
-    with ExitStack() as stack:
-        if state.step != previous:
-            if world.is_main:
+class Writer:
+    """On a GPU, rank 0 copies the whole checkpoint to the host, and writes it while training goes on."""
+
+    def __init__(self, folder: RunFolder, engine: Engine, side_models: nn.Module, step: int) -> None:
+        self._folder, self._engine, self._side_models, self._saved_step = folder, engine, side_models, step
+        self._thread, self._writing = ThreadPoolExecutor(1), list[Future[None]]()
+
+    def save(self, state: TrainState) -> None:
+        """At the last checkpoint's own step, only the state is written again."""
+        self.finish()
+        world, previous, self._saved_step = self._engine.world, self._saved_step, state.step
+        parts = self._parts() if state.step != previous else None
+        if not world.is_main:
+            deque(parts or (), maxlen=0)  # reading a tensor is a collective, so every rank walks the parts
+        elif parts and world.device.type == "cuda":
+            self._writing.append(self._thread.submit(self._write, state, asdict(state), list(parts), previous))
+        else:
+            self._write(state, asdict(state), parts, previous)
+        world.barrier()
+
+    def finish(self) -> None:
+        """Waits until the last checkpoint is whole, and raises what went wrong in writing it."""
+        while self._writing:
+            self._writing.pop().result()
+
+    def _parts(self) -> Iterator[dict[str, Tensor]]:
+        world = self._engine.world
+        for part in _parts(_tensors(self._engine, self._side_models), keep=world.is_main):
+            yield part
+            world.barrier()
+
+    def _write(
+        self, state: TrainState, fields: dict[str, Any], parts: Iterable[dict[str, Tensor]] | None, previous: int
+    ) -> None:
+        folder, target = self._folder, self._folder.checkpoint(fields["step"])
+        with ExitStack() as stack:
+            if parts is not None:
                 remove_others(folder, previous)
                 stack.enter_context(writing(target))
                 target = stack.enter_context(atomic_folder(target))
-            # Reading a tensor is a collective, so every rank walks the parts.
-            for index, part in enumerate(_parts(_tensors(engine, side_models), keep=world.is_main)):
-                if world.is_main:
+                for index, part in enumerate(parts):
                     write_tensors(target / _PARTS.replace("*", f"{index:03d}"), part)
-                state.parts = index + 1
-                world.barrier()
-        if world.is_main:
-            folder.state_in(target).write(asdict(state))
-    world.barrier()
+                    state.parts = index + 1
+            folder.state_in(target).write(fields | {"parts": state.parts})
 
 
 class Reader:
@@ -72,12 +102,14 @@ class Reader:
     def restore(self, engine: Engine, side_models: nn.Module, step: int) -> None:
         """All but the weights, with which the engine's model was built."""
         for slot in MOMENTS:
-            for name in engine.names(slot):
-                engine.write_moment(name, slot, self._tensor(f"{slot}/{name}"))
+            engine.write_moments(slot, partial(self._moment, slot))
         for name, tensor in side_models.state_dict().items():
             tensor.copy_(self._tensor(f"side/{name}"))
         engine.set_updates(step)
         engine.world.barrier()
+
+    def _moment(self, slot: Slot, name: str) -> Tensor:
+        return self._tensor(f"{slot}/{name}")
 
     def _tensor(self, key: str) -> Tensor:
         # A map that stayed open would keep the whole checkpoint in this process's memory.

@@ -24,6 +24,7 @@ class Examples:
 
     def __init__(self, stage: Stage, pool: Pool | None) -> None:
         self._stage, self._pool = stage, pool
+        self._prepared: dict[int, Example] = {}
 
     def of(self, document: int) -> Example:
         corpus, pool = self._stage.data.train, self._pool
@@ -33,8 +34,12 @@ class Examples:
         notes = {name: pool.note(key, document) for name, key in self._stage.note_keys.items()}
         return replace(example, candidates=pool.candidates(document), notes=notes)
 
+    def prepare(self, step: int) -> None:
+        """Reads that step's documents ahead, while the device is busy with the one before."""
+        self._prepared = {document: self.of(document) for document, _ in self._stage.sampler.batch(step)}
+
     def for_step(self, step: int, documents: Sequence[int]) -> list[Example]:
-        return [self.of(document) for document in documents]
+        return [self._prepared.get(document) or self.of(document) for document in documents]
 
     def for_rehearsal(self, documents: Sequence[int]) -> list[Example]:
         return [self.of(document) for document in documents]
@@ -64,7 +69,8 @@ class OnlineExamples(Examples):
     def for_step(self, step: int, documents: Sequence[int]) -> list[Example]:
         if not self._state.online:
             self._refresh(step)
-        return [_restored(self.of(index), row) for index, row in zip(documents, self._state.online.pop(0), strict=True)]
+        pairs = zip(super().for_step(step, documents), self._state.online.pop(0), strict=True)
+        return [_restored(example, row) for example, row in pairs]
 
     def for_rehearsal(self, documents: Sequence[int]) -> list[Example]:
         """With the reference in the place of each candidate."""

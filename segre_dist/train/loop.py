@@ -3,6 +3,7 @@
 import time
 from contextlib import closing
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,15 +18,18 @@ from segre_dist.model.seq2seq import Seq2Seq
 from segre_dist.model.weights import ReadWeight, build
 from segre_dist.objectives import build_objective
 from segre_dist.parallel.engine import Engine
-from segre_dist.parallel.select import MakeEngine, engine_name
+from segre_dist.parallel.select import choose_engine
 from segre_dist.parallel.world import StoppedTogether, World
+from segre_dist.selfcheck import check_device
 from segre_dist.train import checkpoint
 from segre_dist.train.examples import Examples, OnlineExamples
+from segre_dist.train.fit import Fit, fit
 from segre_dist.train.logs import Logs, unvalidated_row
 from segre_dist.train.memory import peak_memory_gb, release_freed_memory
 from segre_dist.train.resume import resume_point
 from segre_dist.train.schedule import Schedule
 from segre_dist.train.selection import forget_earlier_start, keep_model
+from segre_dist.train.speed import speeds, tracing
 from segre_dist.train.stage import Stage
 from segre_dist.train.update import Updater
 from segre_dist.train.validation import in_words, validate
@@ -34,20 +38,25 @@ _MAX_VALIDATION_INTERVAL = 1000
 
 
 class Trainer:
-    def __init__(self, stage: Stage, pool: Pool | None, world: World, make_engine: MakeEngine) -> None:
+    def __init__(self, stage: Stage, pool: Pool | None, world: World) -> None:
         """Builds the model and brings it to the stage's last checkpoint, if there is one."""
         config, pretrained = stage.config, stage.model
         self.stage, self.world = stage, world
         self.state, latest = world.on_main(resume_point, stage)
         self.state.overlap, self.state.model = stage.data.overlap(), None
         self.schedule, saved = Schedule(self.state.lr, self.state.warmup), latest and checkpoint.Reader(latest)
-        self._saved_step = self.state.step
-        self.engine = self._engine(saved.weight if saved else pretrained.load_weights().pop, make_engine)
+        dtype = resolve_dtype(config.train.precision, world.device)
+        check_device(pretrained, world.device, dtype)
+        fitted = fit(config, pretrained.spec, dtype, world)
+        self.engine = self._engine(saved.weight if saved else pretrained.load_weights().pop, fitted, dtype)
         self.objective = build_objective(config.objective, pretrained, self.engine.read, world.device)
-        self.updater = Updater(self.engine, self.objective, pretrained, config.train.micro_batch_tokens, config.seed)
+        self.updater = Updater(
+            self.engine, self.objective, pretrained, fitted.micro_batch_tokens, config.seed, fitted.replayed_tokens
+        )
         self.examples = (
             OnlineExamples(stage, self.state, self.engine, self.objective) if stage.is_online else Examples(stage, pool)
         )
+        self._writer = checkpoint.Writer(stage.folder, self.engine, self.objective.side_models, self.state.step)
 
         release_freed_memory(world.device)
         by_length = np.argsort(stage.data.train.lengths("source") + stage.data.train.lengths("reference"))
@@ -65,21 +74,18 @@ class Trainer:
             if stage.data.validation and stage.is_over(self.state):  # a stopped run that is to end where it stands
                 self.state.unlogged = world.on_main(unvalidated_row, stage.folder, self.state.step)
 
-    def _engine(self, read: ReadWeight, make_engine: MakeEngine) -> Engine:
+    def _engine(self, read: ReadWeight, fitted: Fit, dtype: torch.dtype) -> Engine:
         config, pretrained, world = self.stage.config, self.stage.model, self.world
         spec = pretrained.spec.with_dropout(config.model.dropout)
         model = build(Seq2Seq, spec, read, world.device)
         model.freeze(config.train.freeze)
         model.checkpoint_activations(config.train.activation_checkpointing)
         parameters = sum(parameter.numel() for parameter in model.parameters())
-        dtype = resolve_dtype(config.train.precision, world.device)
-        console.say(
-            f"{self.stage.name}: {parameters:,} parameters, {dtype} on {world.size} x {world.device.type}, "
-            f"engine {engine_name(config, world)}"
-        )
+        console.say(f"{self.stage.name}: {parameters:,} parameters, {dtype} on {world.size} x {world.device.type}")
+        console.say(f"{self.stage.name}: {fitted}")
         console.say(f"{self.stage.name}: {describe_kernels(spec.backbone, world.device, dtype)}")
         world.barrier()
-        return make_engine(model, config.train, dtype, world)
+        return choose_engine(config.changed(engine=fitted.engine), world)(model, config.train, dtype, world)
 
     def run(self) -> None:
         stage, state, world = self.stage, self.state, self.world
@@ -95,6 +101,8 @@ class Trainer:
                 place = f"after step {state.step}" if state.step and not state.unlogged else "in validation"
                 console.say(f"{stage.name}: stopped {place}")
                 raise
+            finally:
+                self._writer.finish()
             if self.best is None:
                 keep_model(stage, self.engine, state.step, None)
         peaks = ", ".join(f"{peak:.1f}" for peak in world.gather(peak_memory_gb(world.device)))
@@ -115,12 +123,17 @@ class Trainer:
                 forget_earlier_start(stage)
             state.start = self._validate()
             logs.write(0, {}, validation=state.start)
-        with console.progress(stage.name, stage.steps, state.step) as advance:
+        with (
+            console.progress(stage.name, stage.steps, state.step) as advance,
+            tracing(config.train.profile, stage.folder.trace, self.world) as trace,
+        ):
             while not stage.is_over(state):
                 if state.unlogged is None:
                     state.unlogged = self._update(state.step + 1)
                     state.step += 1
                     advance(note=f"loss {state.unlogged['loss']:.4f}")
+                    if trace:
+                        trace.step()
                 due = stage.data.validation and (state.step % interval == 0 or state.step >= stage.steps)
                 start, report = state.start if state.step == 1 else None, self._validate() if due else None
                 logs.write(state.step, state.unlogged, validation_at_start=start, validation=report)
@@ -134,19 +147,20 @@ class Trainer:
         logs.sync()
         state = self.state
         state.loss_scale = self.engine.loss_scale if self.engine.dtype == torch.float16 else None
-        checkpoint.save(self.stage.folder, state, self._saved_step, self.engine, self.objective.side_models)
-        self._saved_step = state.step
+        self._writer.save(state)
 
     def _update(self, step: int) -> dict[str, float]:
-        started = time.perf_counter()
-        documents, rngs = zip(*self.stage.sampler.batch(step), strict=True)
+        stage, started = self.stage, time.perf_counter()
+        documents, rngs = zip(*stage.sampler.batch(step), strict=True)
         requests = list(map(self.objective.request, self.examples.for_step(step, documents), rngs))
-        ids = [self.stage.data.train.id(index) for index in documents]
-        values = self.updater.update(step, ids, requests, self.schedule.rate(step))
+        ids, ready = [stage.data.train.id(index) for index in documents], time.perf_counter()
+        values = self.updater.update(
+            step, ids, requests, self.schedule.rate(step), partial(self.examples.prepare, step + 1)
+        )
         self.examples.after_update()
         release_freed_memory(self.world.device)
-        speed = len(documents) / (time.perf_counter() - started)
-        return values | {"documents_per_second": speed, "peak_memory_gb": peak_memory_gb(self.world.device)}
+        is_frozen = stage.config.train.freeze == "encoder"
+        return values | speeds(requests, stage.model.spec.backbone, is_frozen, self.world, started, ready)
 
     def _validate(self) -> dict[str, Any]:
         stage, state = self.stage, self.state
