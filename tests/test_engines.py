@@ -112,9 +112,8 @@ def test_documents_are_shared_out(lab):
 @pytest.mark.parametrize("engine", ENGINES)
 def test_bfloat16_tracks_one_process_and_a_slow_average_still_moves(lab, bart, engine):
     ranks, one = lab.folder / f"{engine}-bfloat16", lab.alone("bfloat16", CASES["bfloat16"])
-    # Gradients travel in bfloat16, and FSDP gathers the norms' weights in it too.
-    for name, is_rounded in {"loss_nll_draft": engine == "fsdp", "grad_norm": True}.items():
-        assert column(ranks, name)[0] == pytest.approx(column(one, name)[0], rel=2**-8 if is_rounded else 1e-5)
+    for name, tolerance in {"loss_nll_draft": 1e-5, "grad_norm": 2**-9}.items():  # gradients travel in bfloat16
+        assert column(ranks, name)[0] == pytest.approx(column(one, name)[0], rel=tolerance)
         assert column(ranks, name)[0] != column(lab.folder / f"{engine}-plain", name)[0]
         assert column(ranks, name) == pytest.approx(column(one, name), rel=0.02)
     stored, start = checkpoint_tensors(ranks), ModelFolder.open(bart).load_weights()["shared"]

@@ -2,12 +2,15 @@
 
 A cast, a collective or an optimizer's step then handles a block at once, and q, k and v are one matmul. Outside a
 model, tensors keep their usual names, and a `Slice` says where each lies.
+
+The root owns the vectors, since an engine may gather a block's own parameters in 16 bits, and norms compute in fp32.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import torch
@@ -44,7 +47,7 @@ def flatten(model: nn.Module, keep_state_dict: bool = False) -> None:
     """With `keep_state_dict`, that has views by the usual names, which a model that will be sharded cannot give."""
     found = slices(model)
     for name, layer in [(name, x) for name, x in model.named_modules() if isinstance(x, Layer)]:
-        found |= {f"{name}.{own}": x._replace(holder=f"{name}.{x.holder}") for own, x in _flatten(layer).items()}
+        found |= _flatten(model, name, layer)
     vars(model)["slices"] = found
     if keep_state_dict:
         model.register_state_dict_post_hook(_by_usual_names)
@@ -55,7 +58,7 @@ def _by_usual_names(model: nn.Module, state: dict[str, Tensor], prefix: str, _: 
     state.update({prefix + name: one.of(held[one.holder]) for name, one in slices(model).items()})
 
 
-def _flatten(layer: Layer) -> dict[str, Slice]:
+def _flatten(model: nn.Module, place: str, layer: Layer) -> dict[str, Slice]:
     tensors, parts = dict(layer.named_parameters()), _join_projections(layer)
     linears = {name: x for name, x in layer.named_modules() if isinstance(x, Linear)}
     norms = {name: x for name, x in layer.named_modules() if isinstance(x, Norm)}
@@ -63,20 +66,24 @@ def _flatten(layer: Layer) -> dict[str, Slice]:
     def names(modules: Mapping[str, nn.Module], *kinds: str) -> list[str]:
         return [f"{part}.{kind}" for name in modules for part in parts.get(name, [name]) for kind in kinds]
 
-    found, width = {}, len(layer.final_layer_norm.weight)
-    vectors = names(linears, "bias") + names(norms, "weight", "bias")
-    for holder, own, shape in (("matrices", names(linears, "weight"), (-1, width)), ("vectors", vectors, (-1,))):
-        start = 0
-        for name in own:
-            found[name] = Slice(holder, start, tensors[name].shape, tensors[name].requires_grad)
-            start += tensors[name].numel()
+    found: dict[str, Slice] = {}
+
+    def joined(holder: str, own: list[str], *shape: int) -> nn.Parameter:
+        for name, start in zip(own, accumulate((tensors[x].numel() for x in own), initial=0), strict=False):
+            found[f"{place}.{name}"] = Slice(holder, start, tensors[name].shape, tensors[name].requires_grad)
         values = torch.cat([tensors[name].detach().flatten() for name in own]).view(shape)
-        layer.register_parameter(holder, nn.Parameter(values, any(found[name].is_trained for name in own)))
-    is_trained = [torch.full_like(tensors[name], found[name].is_trained, dtype=torch.bool) for name in vectors]
+        return nn.Parameter(values, any(tensors[name].requires_grad for name in own))
+
+    vectors, holder = names(linears, "bias") + names(norms, "weight", "bias"), f"{place.replace('.', '_')}_vectors"
+    layer.matrices = joined(f"{place}.matrices", names(linears, "weight"), -1, len(layer.final_layer_norm.weight))
+    model.register_parameter(holder, joined(holder, vectors, -1))
+    is_trained = torch.cat([torch.full_like(tensors[x], tensors[x].requires_grad, dtype=torch.bool) for x in vectors])
     for module in (*linears.values(), *norms.values()):
         del module.weight, module.bias
         vars(module).update(weight=None, bias=None)
-    layer.with_weights = partial(_bound, layer, list(linears.values()), list(norms.values()), torch.cat(is_trained))
+    layer.with_weights = partial(
+        _bound, layer, partial(getattr, model, holder), is_trained, [*linears.values()], [*norms.values()]
+    )
     return found
 
 
@@ -94,15 +101,23 @@ def _join_projections(layer: Layer) -> dict[str, list[str]]:
 
 
 @contextmanager
-def _bound(layer: Any, linears: list[Linear], norms: list[Norm], is_trained: Tensor, x_ND: Tensor) -> Iterator[None]:
+def _bound(
+    layer: Any,
+    own_vectors: Callable[[], Tensor],
+    is_trained: Tensor,
+    linears: list[Linear],
+    norms: list[Norm],
+    x_ND: Tensor,
+) -> Iterator[None]:
     """Gives each module its weights for one pass, those of matmuls in the type that they compute in."""
     dtype, outputs, width = compute_dtype(x_ND), [one.out_features for one in linears], x_ND.shape[1]
-    vectors = layer.vectors.where(is_trained, layer.vectors.detach()) if layer.vectors.requires_grad else layer.vectors
+    if (vectors := own_vectors()).requires_grad:
+        vectors = vectors.where(is_trained, vectors.detach())
     biases, of_norms = vectors.split([sum(outputs), 2 * width * len(norms)])
     weights = layer.matrices.to(dtype).view(-1).split([one.out_features * one.in_features for one in linears])
     for linear, weight, bias in zip(linears, weights, biases.to(dtype).split(outputs), strict=True):
         vars(linear).update(weight=weight.view(linear.out_features, -1), bias=bias)
-    pairs = iter(of_norms.float().split(width))
+    pairs = iter(of_norms.split(width))
     for norm in norms:
         vars(norm).update(weight=next(pairs), bias=next(pairs))
     try:
