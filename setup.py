@@ -25,7 +25,7 @@ setup(
     install_requires=[
         "torch>=2.16",
         "transformers>=5.27,<6",
-        "datasets>=5.2",
+        "datasets>=5.3",
         "huggingface-hub>=2.9",
         "jinja2>=3.1",
         "matplotlib>=3.11",

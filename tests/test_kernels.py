@@ -163,7 +163,7 @@ def test_torchs_flash_operator_gets_its_arguments_by_the_right_names(dropout):
         found = calls[name]
         assert [found[key] for key in ("max_q", "max_k", "dropout_p", "is_causal")] == [4, 9, dropout, False]
         assert found["cum_seq_q"].dtype == found["cum_seq_k"].dtype == torch.int32
-    assert [x.tolist() for x in segments.bounds(CPU)[:2]] == [[0, 3, 7], [0, 9, 11]]
+    assert [x.tolist() for x in Segments([3, 4], [9, 2]).bounds(CPU)[:2]] == [[0, 3, 7], [0, 9, 11]]
 
 
 @pytest.mark.parametrize(
