@@ -31,19 +31,23 @@ def timed(generate: Generate, documents: Sequence[str]) -> Decoded:
 def stock(model: str, documents: Sequence[str], dtype: str, beams: int, batch_size: int, groups: int = 1) -> Decoded:
     """`transformers` with SDPA, and with documents of similar length batched together. Groups need its version 4."""
     import torch
-    from transformers import AutoTokenizer, BartForConditionalGeneration
+    from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
     device, tokenizer = "cuda" if torch.cuda.is_available() else "cpu", AutoTokenizer.from_pretrained(model)
-    bart = BartForConditionalGeneration.from_pretrained(model, attn_implementation="sdpa")
-    bart, limit = bart.to(device, getattr(torch, dtype)), bart.config.max_position_embeddings
+    peer = AutoModelForSeq2SeqLM.from_pretrained(model, attn_implementation="sdpa").to(device, getattr(torch, dtype))
+    limit, task = getattr(peer.config, "max_position_embeddings", None) or peer.config.n_positions, {}
+    if peer.config.model_type == "t5":
+        task = dict(peer.config.task_specific_params["summarization"])
+    prefix = task.pop("prefix", "")
     diverse = {"num_beam_groups": groups, "diversity_penalty": 1.0, "num_return_sequences": beams} if groups > 1 else {}
 
     def generate(texts: Sequence[str], **lengths: int) -> list[str]:
         ordered, found = sorted(texts, key=len), dict.fromkeys(texts, "")
         for start in range(0, len(ordered), batch_size):
             batch = ordered[start : start + batch_size]
-            inputs = tokenizer(batch, padding=True, truncation=True, max_length=limit, return_tensors="pt").to(device)
-            ids = bart.generate(**inputs, num_beams=beams, **diverse, **lengths)[:: beams if diverse else 1]
+            whole, options = [prefix + text for text in batch], task | diverse | lengths | {"num_beams": beams}
+            inputs = tokenizer(whole, padding=True, truncation=True, max_length=limit, return_tensors="pt").to(device)
+            ids = peer.generate(**inputs, **options)[:: beams if diverse else 1]
             found.update(zip(batch, tokenizer.batch_decode(ids, skip_special_tokens=True), strict=True))
         return [found[text] for text in texts]
 

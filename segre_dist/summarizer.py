@@ -91,13 +91,20 @@ class Summarizer:
         dtype: str = "auto",
         device: str | torch.device | None = None,
         truncation: Truncation | None = None,
+        *,
+        max_source_length: int | None = None,
+        prefix: str | None = None,
+        source_language: str | None = None,
+        target_language: str | None = None,
     ) -> Self:
-        """Loads a trained model or any BART or PEGASUS checkpoint, from a folder or the hub.
+        """Loads a trained model or any BART, mBART, PEGASUS, T5 or LoRA adapter, from a folder or the hub.
 
         `dtype` is "float32", "bfloat16", "int8" on a CPU, or "auto" for bfloat16 where the hardware has it.
-        `truncation` keeps a long document's "head" or its "head_tail", and defaults to the model's.
+        `truncation` keeps a long document's "head" or "head_tail", or reads it in "chunks". It and the rest default to
+        the model's.
         """
-        return cls.load(ModelFolder.open(name).with_tokenizer(truncation=truncation), dtype, device)
+        pretrained = ModelFolder.open(name).reading(truncation, max_source_length, prefix)
+        return cls.load(pretrained.in_languages(source_language, target_language), dtype, device)
 
     @classmethod
     def load(cls, pretrained: ModelFolder, dtype: str = "auto", device: str | torch.device | None = None) -> Self:

@@ -57,7 +57,8 @@ def call_every_kernel():
         x, vector = torch.zeros(3, 1024, dtype=dtype, requires_grad=True), torch.zeros(1024)
         norm_triton.AddNorm.apply(x, x, vector, vector, 1e-5, 0.1).sum().backward()
         qkv, cache = [torch.zeros(2, 16, 64, dtype=dtype)] * 3, torch.zeros(2, 141, 2, 16, 64, dtype=dtype)
-        search_triton.beam_attention(*qkv, cache, torch.zeros(2, 141, dtype=torch.int32), index[0, :1])
+        for bias in (None, torch.zeros(16, 257, dtype=dtype)):
+            search_triton.beam_attention(*qkv, cache, torch.zeros(2, 141, dtype=torch.int32), index[0, :1], bias)
         search_triton.span_attention(*qkv, index.view(1, 4), 16)
 
 

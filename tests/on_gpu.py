@@ -22,6 +22,7 @@ from segre_dist.recipe import load_config
 from segre_dist.train import checkpoint
 from segre_kernels import backend, graph, norm_triton
 from tiny import random_rows, read_jsonl, save_bart, write_jsonl
+from tiny_families import save_t5
 
 IS_PRETENDED = "LD_PRELOAD" in os.environ and backend.INTERPRETED
 GPU, NUMBERS = torch.device("cuda", 0), itertools.count()
@@ -36,6 +37,7 @@ class Lab:
             write_jsonl(folder / f"{split}.jsonl", random_rows(count, seed))
         shape = dict(encoder_layers=1, decoder_layers=1, encoder_attention_heads=1, decoder_attention_heads=1)
         self.bart = save_bart(folder / "bart", generation={"max_length": 6}, eos_bias=2.0, spread=0.15, **shape)
+        self.t5 = save_t5(folder / "t5", flan=True, max_length=6, num_layers=1, num_decoder_layers=1, num_heads=2)
         (folder / "recipe.yaml").write_text(
             f"model: {{name: {self.bart}, dropout: 0}}\ncandidates: {{count: 2}}\ndecode: {{samples: 2}}\n"
             f"validation: {{revisions: 1, step_0_competes: false}}\ndata: {{train: {folder}/train.jsonl}}\n"
@@ -124,6 +126,17 @@ def test_a_whole_run_writes_the_cpus_texts(lab, reviser):
     assert steps(found) == pytest.approx(steps(wanted), rel=1e-3) and texts(found) == texts(wanted)
 
 
+@pytest.mark.parametrize(
+    "settings", ["model.name={t5}", "model.lora.rank=2 engine=fsdp", "data.truncation=chunks data.train={long}"]
+)
+def test_t5_lora_and_chunks_follow_the_cpu(lab, settings):
+    long = write_jsonl(lab.folder / "long.jsonl", [x | {"document": x["document"] * 4} for x in random_rows(2)])
+    settings = settings.format(t5=lab.t5, long=long).split()
+    wanted = lab.cpu(*(x for x in settings if not x.startswith("engine")))
+    assert steps(lab.run(*settings)) == pytest.approx(steps(wanted), rel=1e-3)
+    assert steps(lab.run(*settings, BFLOAT16, pool=wanted)) == pytest.approx(steps(wanted), rel=0.06)
+
+
 @pytest.mark.parametrize("engine", ["single", "ddp", "zero1", "zero2", "zero3", "zero3_offload", "fsdp"])
 def test_each_engine_resumes_and_follows_the_cpu(lab, replays, engine):
     if engine.startswith("zero"):
@@ -199,7 +212,7 @@ def test_training_goes_on_while_a_checkpoint_is_written_and_its_failure_stops_th
 
 @pretended
 def test_a_tensor_that_is_left_on_the_cpu_is_caught(lab, monkeypatch):
-    monkeypatch.setattr("segre_dist.decode.search.upload", lambda values, device: torch.from_numpy(values))
+    monkeypatch.setattr("segre_dist.decode.rules.upload", lambda values, device: torch.from_numpy(values))
     with pytest.raises(RuntimeError, match="device"):
         Summarizer.from_pretrained(lab.bart, "float32").summarize(["a b c"])
 

@@ -65,7 +65,7 @@ def tokenizer():
     bpe.train_from_iterator([SOURCE, f"{D} {C} {B} {A}", B, C] * 2, special_tokens=["<s>", "<pad>", "</s>", "<unk>"])
     model = json.loads(bpe.to_str())["model"]
     stock = BartTokenizer(vocab=model["vocab"], merges=list(map(tuple, model["merges"])))
-    return Tokenizer(stock, SpecialTokens(2, 0, 2, 1, 0, 2), 999)
+    return Tokenizer(stock, SpecialTokens(2, 0, 2, 1, 0, 2), len(stock), 999)
 
 
 @pytest.fixture

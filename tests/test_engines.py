@@ -14,6 +14,7 @@ from segre_dist.model.folder import ModelFolder
 from segre_dist.pipeline.run import run
 from segre_dist.recipe import load_config
 from tiny import read_jsonl
+from tiny_families import save_t5
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("one_thread")]
 
@@ -168,3 +169,21 @@ def baselines(shared_recipe, tmp_path_factory):
 @pytest.mark.parametrize("engine", ["unpersisted", "fsdp"])
 def test_each_baseline_matches_one_process_under_zero3_and_fsdp(baselines, engine, case):
     assert_match(baselines.folder / f"{engine}-{case}", baselines.alone(case, BASELINES[case]))
+
+
+@pytest.fixture(scope="module")
+def others(shared_recipe, tmp_path_factory):
+    lab, short = Lab(shared_recipe, tmp_path_factory.mktemp("others")), [*GENTLE, "train.steps=2"]
+    flan = [*short, f"model.name={save_t5(lab.folder / 'flan', flan=True)}"]
+    lab.cases = {"t5": flan, "lora": [*short, "model.lora.rank=2", "train.activation_checkpointing=true"]}
+    runs = [(f"{engine}-{case}", [f"engine={engine}", *x]) for engine in ENGINES[:-1] for case, x in lab.cases.items()]
+    for name, _ in [*runs, *lab.cases.items()]:
+        (lab.folder / name).mkdir()  # without BART's candidates
+    lab.on_ranks(2, runs)
+    return lab
+
+
+@pytest.mark.parametrize("case", ["t5", "lora"])
+@pytest.mark.parametrize("engine", ENGINES[:-1])
+def test_t5_and_lora_match_one_process(others, engine, case):
+    assert_match(others.folder / f"{engine}-{case}", others.alone(case, others.cases[case]))

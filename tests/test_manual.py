@@ -16,6 +16,7 @@ from conftest import ROOT
 from segre_dist import stopping
 from segre_dist.cli.commands import app
 from tiny import random_rows, save_bart, write_jsonl
+from tiny_families import save_t5
 
 PAGES = [ROOT / "README.md", *sorted(page for page in (ROOT / "docs").glob("*.md") if page.stem != "extending")]
 SCRIPTS = {"sbatch slurm/train.sh": "segre run", "--module segre_dist": "segre", "-m segre_dist": "segre"}
@@ -45,6 +46,7 @@ def workplace(tmp_path, monkeypatch):
     for name in ("bart-base", "bart-large-cnn", "bart-large-xsum"):
         save_bart(tmp_path / "facebook" / name)
     save_bart(tmp_path / "google" / "pegasus-xsum")
+    save_t5(tmp_path / "google" / "flan-t5-small", flan=True, n_positions=128)
     (tmp_path / "data").mkdir()
     for seed, (split, count) in enumerate({"train": 20, "validation": 3, "test": 3}.items()):
         shutil.copy(write_jsonl(tmp_path / "data" / f"{split}.jsonl", rows := random_rows(count, seed)), tmp_path)

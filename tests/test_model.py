@@ -147,7 +147,7 @@ def drop_a_weight(folder):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda folder: edit_config(folder, model_type="t5"), "is a t5 model"),
+        (lambda folder: edit_config(folder, model_type="led"), "is a led model"),
         (lambda folder: edit_config(folder, segre={"version": 99}), "format version 99"),
         (lambda folder: (folder / "config.json").unlink(), "no config.json"),
         (lambda folder: (folder / "tokenizer.json").unlink(), "no tokenizer files"),

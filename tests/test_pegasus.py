@@ -101,6 +101,6 @@ def test_a_trained_one_loads_in_transformers(go, pegasus):
 
 def test_another_architecture_is_refused_by_name(pegasus, tmp_path):
     config = shutil.copytree(pegasus[0], tmp_path / "other") / "config.json"
-    config.write_text(config.read_text().replace('"pegasus"', '"t5"'))
-    with pytest.raises(UserError, match="is a t5 model, and only BART and PEGASUS"):
+    config.write_text(config.read_text().replace('"pegasus"', '"marian"'))
+    with pytest.raises(UserError, match="is a marian model, and only these are supported: BART, mBART, PEGASUS, T5"):
         Summarizer.from_pretrained(config.parent)

@@ -53,6 +53,10 @@ def up_to_end(sequence):
         length_penalty=st.sampled_from([-0.5, 0.0, 0.6, 1.0, 2.0]),
         no_repeat_ngram=st.sampled_from([0, 1, 2, 3]),
         early_stopping=st.sampled_from([True, False, "never"]),
+        repetition_penalty=st.sampled_from([1.0, 1.0, 0.8, 2.5]),
+        bad_words=st.sampled_from([(), ((2,), (0, 77)), tuple((x, y) for x in range(4, 260, 9) for y in range(4, 99))]),
+        suppressed=st.sampled_from([(), tuple(range(5, 260, 2))]),
+        suppressed_first=st.sampled_from([(), tuple(range(1, 200))]),
     ),
     st.sampled_from([0, None]),
     st.sampled_from([2, None]),
@@ -198,5 +202,7 @@ def test_settings_come_from_the_options_then_the_checkpoint(tmp_path):
     assert Search.of(pretrained, given) == Search(1, 0, 9, 0.0, 0, reviser="edit", edits_keep_limits=True)
     with pytest.raises(UserError, match="max_length=129 exceeds the 128 positions"):
         Search.of(pretrained, DecodeOptions(max_length=129))
-    with pytest.raises(UserError, match=r"repetition_penalty=1\.2"):
-        Search.of(replace(pretrained, generation={"repetition_penalty": 1.2}), DecodeOptions())
+    with pytest.raises(UserError, match=r"encoder_repetition_penalty=1\.2.*--drop-unsupported"):
+        Search.of(replace(pretrained, generation={"encoder_repetition_penalty": 1.2}), DecodeOptions())
+    lacking = replace(pretrained, generation={"encoder_repetition_penalty": 1.2})
+    assert Search.of(lacking, DecodeOptions(drop_unsupported=True)) == Search(1, 0, 128, reviser="edit")

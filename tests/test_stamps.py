@@ -30,6 +30,8 @@ decode: {max_length: 8, revisions: 1, samples: 2}
 # For each setting: another value, and the stamps that have it (candidates, weights, validation, predictions).
 SETTINGS = """
 output_dir ./run -; engine single -; seed 1 wv;
+model.prefix x -; model.source_language de_DE -; model.target_language de_DE -; model.lora.rank 2 w;
+model.lora.alpha 3 w; model.lora.dropout 0.1 w; model.lora.targets fc1 w;
 model.name other -; model.dropout 0 w; model.revision_memory draft w; model.drafts 2 w; model.pointer true -;
 model.scratch.tokens words -; model.scratch.vocabulary 9 -; model.scratch.width 8 -; model.scratch.layers 1 -;
 model.scratch.heads 2 -;
@@ -59,6 +61,7 @@ validation.step_0_competes true v;
 decode.beams 3 vp; decode.revisions 2 vp; decode.min_length 7 cvp; decode.max_length 6 cvp;
 decode.length_penalty -3 cvp; decode.no_repeat_ngram 1 cvp; decode.mbr versions vp; decode.batch_size 32 -;
 decode.lengths_from_data true -; decode.reviser generate vp; decode.judge source+draft vp; decode.samples 3 vp;
+decode.repetition_penalty 9 cvp; decode.sample true vp; decode.top_k 2 cvp; decode.drop_unsupported true -;
 decode.edits_keep_limits true vp;
 decode.temperature 2 cvp; decode.top_p 0.5 cvp; decode.epsilon 0 cvp; decode.seed 1 cvp; decode.candidates beams p
 """
@@ -132,8 +135,10 @@ def check(finished, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("key", TABLE)
 def test_each_setting(check, key):
-    value, stamps = TABLE[key]
-    outcome = check(f"{key}={value}", only_decoding=key.startswith("decode.") or key == "train.precision")
+    (value, stamps), needed = TABLE[key], ["decode.beams=1"] * (key == "decode.sample")
+    if needed:
+        run(load_config("recipe.yaml", needed), "test")
+    outcome = check(*needed, f"{key}={value}", only_decoding=key.startswith("decode.") or key == "train.precision")
     if stamps in ("p", "vp", "cvp") or key in ("data.test", "data.limit.test"):
         assert outcome == "redone"
     elif stamps != "-" and key in load_config("recipe.yaml").flat() and key != "objective.semantic_reward":

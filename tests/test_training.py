@@ -169,6 +169,7 @@ def test_a_rerun_does_only_what_has_changed(go, data):
         "predictions.jsonl",
         "scores.json",
         "config.yaml",
+        "model",  # whose card has the scores
     }
     assert max(len(row["versions"][0]["tokens"]) for row in read_jsonl(folder / "predictions.jsonl")) <= 8
     with pytest.raises(UserError, match="has no checkpoint"):

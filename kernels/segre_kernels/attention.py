@@ -6,13 +6,15 @@ from functools import cache, cached_property, partial
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from segre_kernels.backend import has_operators, offsets, why_not_fused
+from segre_kernels.backend import has_operators, offsets, upload, why_not_fused
 
 _CACHED_SCORES = 1 << 20
+_MASKED = -30_000.0
 _FLASH_HEAD_WIDTHS = range(8, 129, 8)  # those with a backward pass on every card
 
 
@@ -66,21 +68,35 @@ def _sdpa(q_BHNE: Tensor, *arguments: Any, **options: Any) -> Tensor:
         torch.backends.cuda.enable_cudnn_sdp(True)
 
 
-def _attend(q_BHNE: Tensor, k_BHME: Tensor, v_BHME: Tensor, seen_B1NM: Tensor | None = None) -> Tensor:
-    """SDPA without dropout or a causal mask.
+def by_distance(bias_HR: Tensor, distance: Tensor) -> Tensor:
+    """H x ...: for keys that lie so far after their query. The table's middle is distance 0, and its ends go on."""
+    reach = bias_HR.shape[1] // 2
+    return bias_HR[:, distance.clamp(-reach, reach) + reach]
+
+
+def _square(bias_HR: Tensor, length: int, causal: bool) -> Tensor:
+    place_L = torch.arange(length, device=bias_HR.device)
+    bias_HLL = by_distance(bias_HR, distance_LL := place_L - place_L[:, None])
+    return (bias_HLL.masked_fill(distance_LL > 0, -torch.inf) if causal else bias_HLL)[None]
+
+
+def _attend(q_BHNE: Tensor, k_BHME: Tensor, v_BHME: Tensor, mask_BHNM: Tensor | None = None) -> Tensor:
+    """SDPA without dropout or a causal mask. The mask says which keys are seen, or is added to the scores.
 
     A CPU's fused kernel is no faster in bf16 than in fp32, while its matmuls are. So where no gradient is
     wanted they are spelt out, for as many heads at a time as keep the scores in the cache.
     """
     if q_BHNE.device.type != "cpu" or q_BHNE.dtype != torch.bfloat16 or torch.is_grad_enabled():
-        return _sdpa(q_BHNE, k_BHME, v_BHME, seen_B1NM)
+        return _sdpa(q_BHNE, k_BHME, v_BHME, mask_BHNM)
     queries, width = q_BHNE.shape[2:]
     heads, outputs = max(1, _CACHED_SCORES // (queries * k_BHME.shape[2])), []
-    for q, k, v in zip(*(x.split(heads, 1) for x in (q_BHNE * width**-0.5, k_BHME, v_BHME)), strict=True):
-        scores_BHNM = q @ k.mT
-        if seen_B1NM is not None:
-            scores_BHNM.masked_fill_(~seen_B1NM, -torch.inf)
-        outputs.append(scores_BHNM.softmax(3) @ v)
+    for some in (slice(first, first + heads) for first in range(0, q_BHNE.shape[1], heads)):
+        scores_BHNM = (q_BHNE[:, some] * width**-0.5) @ k_BHME[:, some].mT
+        if mask_BHNM is not None and mask_BHNM.dtype == torch.bool:
+            scores_BHNM.masked_fill_(~mask_BHNM, -torch.inf)
+        elif mask_BHNM is not None:
+            scores_BHNM += mask_BHNM[:, some]
+        outputs.append(scores_BHNM.softmax(3) @ v_BHME[:, some])
     return torch.cat(outputs, 1)
 
 
@@ -88,16 +104,50 @@ def _joined(outputs: Sequence[Tensor]) -> Tensor:
     return torch.cat([output_1HNE.squeeze(0).transpose(0, 1) for output_1HNE in outputs])
 
 
+def _runs(x_NHE: Tensor, lengths: Sequence[int]) -> list[Tensor]:
+    # The gradient of `split` is one concatenation. Each slice's would be a zeroed copy of the whole batch.
+    return [run.transpose(0, 1)[None] for run in x_NHE.split(list(lengths))]
+
+
 def packed_attention_reference(
     q_NHE: Tensor, k_MHE: Tensor, v_MHE: Tensor, segments: Segments, dropout: float = 0.0
 ) -> Tensor:
-    def runs(x: Tensor, lengths: Sequence[int]) -> list[Tensor]:
-        # The gradient of `split` is one concatenation. Each slice's would be a zeroed copy of the whole batch.
-        return [run.transpose(0, 1)[None] for run in x.split(list(lengths))]
-
-    triples = zip(runs(q_NHE, segments.queries), runs(k_MHE, segments.keys), runs(v_MHE, segments.keys), strict=True)
+    triples = zip(_runs(q_NHE, segments.queries), _runs(k_MHE, segments.keys), _runs(v_MHE, segments.keys), strict=True)
     general = partial(_sdpa, dropout_p=dropout, is_causal=segments.causal)
     return _joined([general(*qkv) if dropout or segments.causal else _attend(*qkv) for qkv in triples])
+
+
+class BiasedAttention:
+    """Self-attention within packed texts, with a bias by distance. One serves all layers of a pass.
+
+    FlashAttention takes no bias. So a GPU pads the texts for one call of SDPA's memory-efficient kernel. The padding is
+    masked through eight more dimensions of each head, so that all texts share one square of biases.
+    """
+
+    def __init__(self, bias_HR: Tensor, lengths: Sequence[int], causal: bool) -> None:
+        self._lengths, self._real_BL = lengths, None
+        if bias_HR.is_cuda and not why_not_fused(bias_HR.device, "biased attention"):
+            real_BL = np.arange(-(-max(lengths) // 8) * 8) < np.array(lengths)[:, None]
+            self._real_BL, self._rows_N = (upload(x, bias_HR.device) for x in (real_BL, np.flatnonzero(real_BL)))
+        self._bias_1HLL = _square(bias_HR, max(lengths) if self._real_BL is None else self._real_BL.shape[1], causal)
+
+    def __call__(self, q_NHE: Tensor, k_NHE: Tensor, v_NHE: Tensor, dropout: float) -> Tensor:
+        bias_1HLL = self._bias_1HLL = self._bias_1HLL.to(q_NHE.dtype)
+        if self._real_BL is None:
+            runs = zip(self._lengths, *(_runs(x, self._lengths) for x in (q_NHE, k_NHE, v_NHE)), strict=True)
+            attend = partial(_sdpa, dropout_p=dropout) if dropout else _attend
+            return _joined([attend(q, k, v, bias_1HLL[..., :n, :n]) for n, q, k, v in runs])
+        real_BL, (heads, width) = self._real_BL, q_NHE.shape[1:]
+
+        def padded(x_NHE: Tensor, in_text: float, in_padding: float) -> Tensor:
+            whole_MHE = x_NHE.new_full((real_BL.numel(), heads, width + 8), in_padding)
+            whole_MHE[..., :width] = 0
+            whole_MHE = whole_MHE.index_copy(0, self._rows_N, F.pad(x_NHE, (0, 8), value=in_text))
+            return whole_MHE.unflatten(0, real_BL.shape).transpose(1, 2)
+
+        inputs = padded(q_NHE, 1, 1), padded(k_NHE, 0, _MASKED), padded(v_NHE, 0, 0)
+        out_BHLE = _sdpa(*inputs, bias_1HLL, dropout_p=dropout, scale=width**-0.5)
+        return out_BHLE.transpose(1, 2)[..., :width].flatten(0, 1).index_select(0, self._rows_N)
 
 
 def torch_flash_attention(q_NHE: Tensor, k_MHE: Tensor, v_MHE: Tensor, segments: Segments, dropout: float) -> Tensor:
@@ -158,11 +208,19 @@ def shared_attention(q_NHE: Tensor, queries: Sequence[int], blocks: Sequence[Ten
     return _joined([_attend(run.transpose(0, 1)[None], block[:1], block[1:]) for run, block in runs])
 
 
-def ancestry_attention(q_BKHE: Tensor, kv_2BHSE: Tensor, ancestors_BKS: Tensor) -> Tensor:
+def ancestry_attention(
+    q_BKHE: Tensor, kv_2BHSE: Tensor, ancestors_BKS: Tensor, bias_BHS: Tensor | None = None
+) -> Tensor:
     """The K beams of a group share one cache, and each attends to the slots that hold its own past."""
-    return _attend(q_BKHE.transpose(1, 2), kv_2BHSE[0], kv_2BHSE[1], ancestors_BKS[:, None]).transpose(1, 2)
+    mask = ancestors_BKS[:, None]
+    if bias_BHS is not None:
+        mask = torch.where(mask, bias_BHS[:, :, None].to(q_BKHE.dtype), -torch.inf)
+    return _attend(q_BKHE.transpose(1, 2), kv_2BHSE[0], kv_2BHSE[1], mask).transpose(1, 2)
 
 
-def row_attention(q_NHE: Tensor, kv_2NHTE: Tensor) -> Tensor:
-    """Each query has keys and values of its own."""
-    return _attend(q_NHE[:, :, None], kv_2NHTE[0], kv_2NHTE[1])[:, :, 0]
+def row_attention(q_NHE: Tensor, kv_2NHTE: Tensor, bias_HR: Tensor | None = None) -> Tensor:
+    """Each query has keys and values of its own, the last of which is at its own position."""
+    mask, steps = None, kv_2NHTE.shape[3]
+    if bias_HR is not None:
+        mask = by_distance(bias_HR, torch.arange(1 - steps, 1, device=q_NHE.device))[None, :, None].to(q_NHE.dtype)
+    return _attend(q_NHE[:, :, None], kv_2NHTE[0], kv_2NHTE[1], mask)[:, :, 0]

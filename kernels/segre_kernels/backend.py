@@ -12,7 +12,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-Kernel = Literal["attention", "output layer", "norm", "overlap", "search", "search graphs", "training graphs"]
+Kernel = Literal[
+    "attention", "biased attention", "output layer", "norm", "overlap", "search", "search graphs", "training graphs"
+]
 
 FAILED: set[Kernel] = set()  # those that a check on this machine has replaced by their references
 

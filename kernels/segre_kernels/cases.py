@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from segre_kernels.attention import Segments, packed_attention
+from segre_kernels.attention import BiasedAttention, Segments, packed_attention
 from segre_kernels.backend import Kernel, references
 from segre_kernels.logprobs import token_logprobs
 from segre_kernels.norm import add_norm
@@ -93,6 +93,10 @@ def cases(load: Load, device: torch.device, dtype: torch.dtype) -> Iterator[Case
     yield Case("packed cross-attention", "attention", attend_across, [queries_NHE, *memory])
     yield Case("packed causal attention", "attention", attend_own, list(normal(3, *queries_NHE.shape)))
 
+    lengths, bias_HR = [length + 1, length - 1] * (texts // 2), normal(heads, 9)
+    biased = _with_gradients(lambda q, k, v, bias: BiasedAttention(bias, lengths, False)(q, k, v, 0.0), direction_NHE)
+    yield Case("attention with a bias", "biased attention", biased, [*normal(3, *queries_NHE.shape), bias_HR])
+
     bias_V, targets_N = normal(vocabulary), integers(vocabulary, tokens)
     scores = _with_gradients(lambda h, w: torch.stack(token_logprobs(h, w, bias_V, targets_N)), normal(2, tokens))
     yield Case(
@@ -111,6 +115,12 @@ def cases(load: Load, device: torch.device, dtype: torch.dtype) -> Iterator[Case
         "search",
         lambda q, k, v, cache: [beam_attention(q, k, v, cache, ancestors_NT, position_1)],
         [*step, normal(2, length, texts, heads, _HEAD_WIDTH)],
+    )
+    yield Case(
+        "search: with a bias",
+        "search",
+        lambda q, k, v, cache, bias: [beam_attention(q, k, v, cache, ancestors_NT, position_1, bias)],
+        [*step, normal(2, length, texts, heads, _HEAD_WIDTH), bias_HR],
     )
     spans_B4 = torch.tensor([[at * beams, beams, at * source, source - at] for at in range(documents)], device=device)
     yield Case(

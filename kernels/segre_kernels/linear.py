@@ -50,7 +50,7 @@ def matmul(x_NI: Tensor, weight_OI: Tensor, bias_O: Tensor | None = None) -> Ten
 
 class _Linear(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x_NI: Tensor, weight_OI: Tensor, bias_O: Tensor) -> Tensor:
+    def forward(ctx: Any, x_NI: Tensor, weight_OI: Tensor, bias_O: Tensor | None) -> Tensor:
         ctx.save_for_backward(x_NI, weight_OI)
         return matmul(x_NI, weight_OI, bias_O)
 
@@ -65,7 +65,7 @@ class _Linear(torch.autograd.Function):
         )
 
 
-def linear(x_NI: Tensor, weight_OI: Tensor, bias_O: Tensor) -> Tensor:
+def linear(x_NI: Tensor, weight_OI: Tensor, bias_O: Tensor | None) -> Tensor:
     """The same values and gradients as `F.linear`."""
     if prefers_onednn(x_NI, weight_OI):
         return _Linear.apply(x_NI, weight_OI, bias_O)

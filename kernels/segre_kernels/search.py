@@ -6,32 +6,43 @@ Neither function copies a key or a value.
 import torch
 from torch import Tensor
 
-from segre_kernels.attention import Segments, packed_attention_reference
+from segre_kernels.attention import Segments, packed_attention_reference, row_attention
 from segre_kernels.backend import uses_triton
 
 
 def beam_attention(
-    q_NHE: Tensor, k_NHE: Tensor, v_NHE: Tensor, cache_2TNHE: Tensor, ancestors_NT: Tensor, position_1: Tensor
+    q_NHE: Tensor,
+    k_NHE: Tensor,
+    v_NHE: Tensor,
+    cache_2TNHE: Tensor,
+    ancestors_NT: Tensor,
+    position_1: Tensor,
+    bias_HR: Tensor | None = None,
 ) -> Tensor:
     """Stores each beam's new key and value at `position_1`, and attends to them and to the beam's past.
 
-    What beam n had at an earlier step t lies in the row `ancestors_NT[n, t]` of that step.
+    What beam n had at an earlier step t lies in the row `ancestors_NT[n, t]` of that step. `bias_HR` is by distance.
     """
     if uses_triton(q_NHE.device, "search"):
         from segre_kernels import search_triton
 
-        return search_triton.beam_attention(q_NHE, k_NHE, v_NHE, cache_2TNHE, ancestors_NT, position_1)
-    return beam_attention_reference(q_NHE, k_NHE, v_NHE, cache_2TNHE, ancestors_NT, position_1)
+        return search_triton.beam_attention(q_NHE, k_NHE, v_NHE, cache_2TNHE, ancestors_NT, position_1, bias_HR)
+    return beam_attention_reference(q_NHE, k_NHE, v_NHE, cache_2TNHE, ancestors_NT, position_1, bias_HR)
 
 
 def beam_attention_reference(
-    q_NHE: Tensor, k_NHE: Tensor, v_NHE: Tensor, cache_2TNHE: Tensor, ancestors_NT: Tensor, position_1: Tensor
+    q_NHE: Tensor,
+    k_NHE: Tensor,
+    v_NHE: Tensor,
+    cache_2TNHE: Tensor,
+    ancestors_NT: Tensor,
+    position_1: Tensor,
+    bias_HR: Tensor | None = None,
 ) -> Tensor:
     now = int(position_1)
     new_2NHE = cache_2TNHE[:, now] = torch.stack([k_NHE, v_NHE])
     past_2NTHE = cache_2TNHE[:, torch.arange(now, device=q_NHE.device), ancestors_NT[:, :now]]
-    k_NHTE, v_NHTE = torch.cat([past_2NTHE, new_2NHE[:, :, None]], 2).transpose(2, 3)
-    return torch.nn.functional.scaled_dot_product_attention(q_NHE[:, :, None], k_NHTE, v_NHTE)[:, :, 0]
+    return row_attention(q_NHE, torch.cat([past_2NTHE, new_2NHE[:, :, None]], 2).transpose(2, 3), bias_HR)
 
 
 def span_attention(q_NHE: Tensor, k_MHE: Tensor, v_MHE: Tensor, spans_B4: Tensor, most_queries: int) -> Tensor:

@@ -23,8 +23,10 @@ def beam_attention_kernel(
     values_TNHE: tl.tensor,
     ancestors_NT: tl.tensor,
     position_1: tl.tensor,
+    bias_HR: tl.tensor,
     out_NHE: tl.tensor,
     steps: tl.tensor,
+    REACH: tl.constexpr,
     WIDTH: tl.constexpr,
     PADDED: tl.constexpr,
     BLOCK: tl.constexpr,
@@ -41,6 +43,9 @@ def beam_attention_kernel(
     tl.store(values_TNHE + now * beams * heads * WIDTH + own_E, v_E, real_E)
 
     top, mass, out_E = tl.sum(q_E * k_E.to(tl.float32)), 1.0, v_E.to(tl.float32)
+    own_bias = bias_HR + head * (2 * REACH + 1) + REACH
+    if REACH > 0:
+        top += tl.load(own_bias).to(tl.float32)
     start = 0
     while start < now:
         step_T = start + tl.arange(0, BLOCK)
@@ -50,6 +55,8 @@ def beam_attention_kernel(
         k_TE = tl.load(keys_TNHE + at_TE, real_TE, 0.0).to(tl.float32)
         v_TE = tl.load(values_TNHE + at_TE, real_TE, 0.0).to(tl.float32)
         score_T = tl.where(step_T < now, tl.sum(k_TE * q_E[None, :], 1), float("-inf"))
+        if REACH > 0:
+            score_T += tl.load(own_bias + tl.maximum(step_T - now, -REACH), step_T < now, 0.0).to(tl.float32)
         new_top = tl.maximum(top, tl.max(score_T))
         weight_T, shrink = tl.exp(score_T - new_top), tl.exp(top - new_top)
         mass = mass * shrink + tl.sum(weight_T)
@@ -107,13 +114,21 @@ def _widths(q_NHE: Tensor) -> dict[str, int]:
 
 
 def beam_attention(
-    q_NHE: Tensor, k_NHE: Tensor, v_NHE: Tensor, cache_2TNHE: Tensor, ancestors_NT: Tensor, position_1: Tensor
+    q_NHE: Tensor,
+    k_NHE: Tensor,
+    v_NHE: Tensor,
+    cache_2TNHE: Tensor,
+    ancestors_NT: Tensor,
+    position_1: Tensor,
+    bias_HR: Tensor | None = None,
 ) -> Tensor:
     if not cache_2TNHE.is_contiguous():
         raise ValueError("The cache is written in place, so it must be contiguous.")
     out_NHE = q_NHE.new_empty(q_NHE.shape)
     inputs = [x.contiguous() for x in (q_NHE, k_NHE, v_NHE, *cache_2TNHE, ancestors_NT, position_1)]
-    launch(beam_attention_kernel, q_NHE.shape[:2], *inputs, out_NHE, ancestors_NT.shape[1], **_widths(q_NHE), BLOCK=32)
+    bias, reach = (out_NHE, 0) if bias_HR is None else (bias_HR.contiguous(), bias_HR.shape[1] // 2)
+    constants = {"REACH": reach, **_widths(q_NHE), "BLOCK": 32}
+    launch(beam_attention_kernel, q_NHE.shape[:2], *inputs, bias, out_NHE, ancestors_NT.shape[1], **constants)
     return out_NHE
 
 

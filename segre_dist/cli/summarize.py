@@ -16,7 +16,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 import typer
 
 from segre_dist.cli.summarizing import summarize_inputs
-from segre_dist.config import DecodeOptions
+from segre_dist.config import DecodeOptions, Truncation
 from segre_dist.errors import UserError
 from segre_dist.readers.columns import Columns
 from segre_dist.readers.inputs import STANDARD_INPUT, Inputs
@@ -41,7 +41,9 @@ def _with_decoding_flags(command: Callable[..., None]) -> Callable[..., None]:
 @app.command()
 @_with_decoding_flags
 def summarize(
-    model: Annotated[str, typer.Argument(help="A trained model or a BART or PEGASUS: a folder or a hub name.")],
+    model: Annotated[
+        str, typer.Argument(help="A trained model, a BART, mBART, PEGASUS or T5, or a LoRA: a folder or a hub name.")
+    ],
     inputs: Annotated[
         list[Path] | None,
         typer.Argument(
@@ -55,8 +57,14 @@ def summarize(
         typer.Option(help="auto is bfloat16 where the hardware has it. int8 is for CPUs."),
     ] = "auto",
     truncation: Annotated[
-        Literal["head", "head_tail"] | None, typer.Option(help="What to keep of a long document.")
+        Truncation | None, typer.Option(help="What to keep of a long document. chunks reads all of it.")
     ] = None,
+    max_source_length: Annotated[int | None, typer.Option(min=3, help="Cut documents to so many tokens.")] = None,
+    prefix: Annotated[
+        str | None, typer.Option(help="Text before each document, or none. Default: the model's.")
+    ] = None,
+    source_language: Annotated[str | None, typer.Option(metavar="CODE", help="For mBART, such as de_DE.")] = None,
+    target_language: Annotated[str | None, typer.Option(metavar="CODE", help="The same for the summaries.")] = None,
     lines: Annotated[bool, typer.Option("--lines", help="Plain text has one document on each line.")] = False,
     document_column: Annotated[str | None, typer.Option(metavar="NAME", help="If it has no usual name.")] = None,
     summary_column: Annotated[str | None, typer.Option(metavar="NAME", help="The same for the references.")] = None,
@@ -68,4 +76,7 @@ def summarize(
         raise UserError("Name a file to summarize, or pipe text in. To type it, name - and end with Ctrl-D.")
     columns = Columns(document_column, summary_column, "--{}-column NAME")
     with Inputs(inputs or [STANDARD_INPUT], columns, lines) as documents:
-        summarize_inputs(model, documents, output, options, dtype, truncation)
+        reading, languages = (truncation, max_source_length, prefix), (source_language, target_language)
+        summarize_inputs(
+            model, documents, output, options, dtype, lambda x: x.reading(*reading).in_languages(*languages)
+        )

@@ -2,13 +2,13 @@
 
 import sys
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from itertools import islice, tee
 from pathlib import Path
 
 from segre_dist import console
-from segre_dist.config import DecodeOptions, Truncation
+from segre_dist.config import DecodeOptions
 from segre_dist.decode.search import Search
 from segre_dist.errors import UserError, memory_advice
 from segre_dist.model.folder import ModelFolder
@@ -24,7 +24,7 @@ def summarize_inputs(
     output: Path | None,
     options: DecodeOptions,
     dtype: str = "auto",
-    truncation: Truncation | None = None,
+    adjust: Callable[[ModelFolder], ModelFolder] = lambda opened: opened,
 ) -> None:
     """Writes to `output`, or else to standard output, where a terminal gets only the text."""
     with join_world() as world, memory_advice("Lower --batch-size, --beams or --samples, or use --dtype bfloat16."):
@@ -35,8 +35,10 @@ def summarize_inputs(
         has_draft = Counter(bool(one.draft and one.draft.strip()) for one in inputs)
         if not (total := has_draft.total()):
             raise UserError(f"{inputs.name} holds no documents.")
-        pretrained = ModelFolder.open(model).with_tokenizer(truncation=truncation)
+        pretrained = adjust(opened := ModelFolder.open(model))
         search = Search.of(pretrained, options)
+        if pretrained.spec.window and not opened.spec.window:
+            console.warn(f"{model} was not trained on chunks, and may write better summaries from a document's head.")
         if not search.reads_drafts:
             pretrained = pretrained.with_spec(revises=False, drafts=1)
         elif not pretrained.spec.revises:
@@ -55,7 +57,7 @@ def summarize_inputs(
             console.say(f"Up to {summarizer.batch_size(search)} documents at a time")
         summaries = world.merge(summarizer.stream(documents, search, drafts), total)
         if world.is_main:
-            _write(inputs, _counted(summaries, search), total, output)
+            _write(inputs, _counted(summaries, search, bool(pretrained.spec.window)), total, output)
         else:
             deque(summaries, maxlen=0)  # merging is a collective
 
@@ -86,7 +88,7 @@ def _write(inputs: Inputs, summaries: Iterable[Summary], total: int, output: Pat
             raise
 
 
-def _counted(summaries: Iterable[Summary], search: Search) -> Iterator[Summary]:
+def _counted(summaries: Iterable[Summary], search: Search, is_chunked: bool) -> Iterator[Summary]:
     """Passes the summaries on, and says at the end how many met a limit or are empty."""
     total = cut = capped = empty = 0
     for summary in summaries:
@@ -96,5 +98,7 @@ def _counted(summaries: Iterable[Summary], search: Search) -> Iterator[Summary]:
         empty += not summary.text.strip()
         yield summary
     console.say(f"{total:,} documents: {cut:,} cut to the model's limit, {capped:,} summaries at the length limit")
+    if cut and not is_chunked:
+        console.say("To read long documents whole, train with data.truncation=chunks, or try --truncation chunks.")
     if empty:
         console.warn(f"{empty:,} of {total:,} summaries are empty.")

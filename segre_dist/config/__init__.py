@@ -27,7 +27,7 @@ Mbr = Literal["off", "versions", "beams", "diverse", "samples"]
 Reviser = Literal["edit", "generate"]
 Judge = Literal["source", "source+draft"]
 Candidates = Literal["beams", "samples"]
-Truncation = Literal["head", "head_tail"]
+Truncation = Literal["head", "head_tail", "chunks"]
 Overlap = Literal["stop", "drop", "keep"]
 Freeze = Literal["nothing", "encoder"]
 
@@ -62,9 +62,39 @@ class ScratchConfig(Section):
         return self
 
 
+class LoraConfig(Section):
+    affects = _WEIGHTS
+
+    rank: NonNegativeInt = 0
+    """Train low-rank adapters of this rank, and freeze the rest. 0 trains all weights."""
+    alpha: PositiveFloat | None = None
+    """An adapter's output is multiplied by alpha / rank. Default: the rank."""
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """Of an adapter's input."""
+    targets: str = "q_proj,v_proj"
+    """The linear layers to adapt, of `q_proj`, `k_proj`, `v_proj`, `out_proj`, `fc1` and `fc2`, in any backbone."""
+
+    @property
+    def target_names(self) -> tuple[str, ...]:
+        return tuple(sorted(set(self.targets.replace(",", " ").split())))
+
+    @model_validator(mode="after")
+    def _targets_are_known(self) -> Self:
+        known = ("q_proj", "k_proj", "v_proj", "out_proj", "fc1", "fc2")
+        if not self.target_names or set(self.target_names) - set(known):
+            raise ValueError(f"targets must be some of {', '.join(known)}, with commas between them")
+        return self
+
+
 class ModelConfig(Section):
     name: Annotated[str, _HASHED] = "facebook/bart-large-cnn"
-    """A BART or PEGASUS checkpoint, or a trained model: a hub name or a folder. Or `from_scratch`."""
+    """A BART, mBART, PEGASUS or T5, a LoRA adapter or a trained model: a hub name or a folder. Or `from_scratch`."""
+    prefix: Annotated[str | None, _HASHED] = None
+    """Text before each document, or `none`. Default: the checkpoint's, such as T5's `summarize: `."""
+    source_language: Annotated[str | None, _HASHED] = None
+    """mBART's code for the documents, such as `de_DE`. Default: its tokenizer's."""
+    target_language: Annotated[str | None, _HASHED] = None
+    """Its code for the summaries. Default: the checkpoint's, or else that of the documents."""
     dropout: Annotated[Annotated[float, Field(ge=0, lt=1)] | None, _WEIGHTS] = None
     """Residual dropout, and a cap on the other kinds, so 0 turns all off. Default: the checkpoint's."""
     revision_memory: Annotated[RevisionMemory, _WEIGHTS] = "source+draft"
@@ -73,6 +103,7 @@ class ModelConfig(Section):
     """How many drafts the second encoder reads at once: the one to revise, and others from a diverse search."""
     pointer: Annotated[bool, _HASHED] = False
     """Add a pointer-generator head, which copies from what the decoder attends to."""
+    lora: LoraConfig = LoraConfig()
     scratch: ScratchConfig = ScratchConfig()
 
 
@@ -124,9 +155,9 @@ class DataConfig(Section):
     lowercase: bool = False
     """Lower-case all text. The trained model remembers this."""
     max_source_length: Annotated[int, Field(ge=3)] | None = None
-    """Cut documents to this many tokens. Default: the model's limit."""
+    """Cut documents to this many tokens. Default: the model's limit, and 16,384 with `truncation=chunks`."""
     truncation: Truncation | None = None
-    """Keep a long document's `head`, or its `head_tail` in halves. It must be set if over a quarter would be lost."""
+    """Keep a long document's `head` or `head_tail`, or read it in `chunks`. Needed if over a quarter would be lost."""
     max_summary_length: Annotated[int, Field(ge=3), Affects("candidates", "weights")] = 256
     """Cut training references to this many tokens, or to the model's limit if that is lower."""
 
@@ -189,7 +220,7 @@ class Budget(Section):
     epochs: Annotated[NonNegativeInt | None, _MAY_CHANGE] = None
     """Passes over the data. Setting this clears a recipe's `steps`. With neither, `train` makes one and `mle` none."""
     lr: PositiveFloat | None = None
-    """The rate is lr * min(step^-0.5, step * warmup^-1.5). By default it peaks at 3.65e-5, or 7e-4 from scratch."""
+    """The rate is lr * min(step^-0.5, step * warmup^-1.5). It peaks at 3.65e-5, or 7e-4 from scratch or with LoRA."""
     warmup: NonNegativeInt | None = None
     """Updates until the peak. Default: a tenth of all updates, and at most 3000."""
 
@@ -274,12 +305,20 @@ class DecodeOptions(Section):
     """A finished beam's score is divided by its length to this power. Default: the checkpoint's."""
     no_repeat_ngram: Annotated[NonNegativeInt | None, Stock("no_repeat_ngram_size")] = None
     """No n-gram of this size may repeat; 0 turns that off. Default: the checkpoint's."""
+    repetition_penalty: Annotated[Annotated[float, Field(ge=0.1, le=100)] | None, Stock("repetition_penalty")] = None
+    """Above 1, a token that the text already has becomes less likely. Default: the checkpoint's."""
+    sample: Annotated[bool | None, Stock("do_sample"), _DECODED] = None
+    """Draw the draft as one sample, in place of a search. Default: the checkpoint's."""
+    drop_unsupported: Annotated[bool | None, _NOTHING] = None
+    """Decode without the checkpoint's generation settings that this search lacks. Otherwise they are an error."""
     mbr: Annotated[Mbr | None, _DECODED] = None
     """Keep the text that agrees most with the other `versions`, `beams` or `diverse` beams, or with the `samples`."""
     samples: Annotated[Annotated[int, Field(ge=1, le=1024)] | None, _DECODED] = None
     """Samples of each document, for edits, `mbr` and `candidates`. Default: the model's, or 16."""
     temperature: Annotated[float, Field(ge=0.01, le=100)] | None = None
     """Of sampling. Default: the model's, or 1."""
+    top_k: NonNegativeInt | None = None
+    """Sample among so many likeliest tokens; 0 turns that off. Default: the model's, or 0."""
     top_p: Annotated[float, Field(gt=0, le=1)] | None = None
     """Sample among the likeliest tokens that add up to this probability. Default: the model's, or 1."""
     epsilon: Annotated[float, Field(ge=0, lt=1)] | None = None

@@ -1,6 +1,5 @@
 """Text to token ids and back."""
 
-import copy
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from functools import cached_property
 from typing import Any, get_args
 
 import numpy as np
+import tokenizers
 from numpy.typing import NDArray
 
 from segre_dist.config import Truncation
@@ -15,6 +15,7 @@ from segre_dist.errors import UserError
 from segre_dist.store.records import digest
 
 Tokens = NDArray[np.int32]
+Frame = tuple[tuple[int, ...], tuple[int, ...]]  # the ids before and after a text
 _SAMPLE = "A b  c , isn 't it ?\nCaf\u00e9 \ufb01ne 12."
 
 
@@ -46,25 +47,35 @@ class SpecialTokens:
 class Tokenizer:
     stock: Any
     special: SpecialTokens
+    rows: int  # of the model's table
     max_source_length: int
     lowercase: bool = False
     truncation: Truncation = "head"
+    prefix: str = ""
+    frame: Frame | None = None  # of a document. By default, that of a summary
     copied_unknown: int | None = (
         None  # a document's k-th distinct word of this id gets the k-th id after the vocabulary
     )
 
     def __post_init__(self) -> None:
         if self.truncation not in get_args(Truncation):
-            raise UserError(f"The truncation {self.truncation} is unknown. Choose head or head_tail.")
-        if self.truncation == "head_tail" and self.copied_unknown is not None:
-            raise UserError("A pointer over a vocabulary of words takes only the truncation head.")
+            raise UserError(f"The truncation {self.truncation} is unknown. Choose head, head_tail or chunks.")
+        if (self.truncation != "head" or self.prefix) and self.copied_unknown is not None:
+            raise UserError("A pointer over a vocabulary of words takes only the truncation head, and no prefix.")
 
     @cached_property
     def _backend(self) -> Any:
-        backend = copy.deepcopy(self.stock.backend_tokenizer)
+        """The model's control tokens, such as "</s>", are text in a document, and so is a token that it has no row for.
+
+        Other added tokens, such as speakers' tags, are tokens.
+        """
+        stored, stock = json.loads(self.stock.backend_tokenizer.to_str()), self.stock
+        controls = {getattr(stock, f"{role}_token_id") for role in ("bos", "eos", "pad", "unk", "mask", "sep", "cls")}
+        for token in stored["added_tokens"]:
+            token["special"] = token["id"] >= self.rows or (token["special"] and token["id"] in controls)
+        backend = tokenizers.Tokenizer.from_str(json.dumps(stored))
         backend.no_truncation()
         backend.no_padding()
-        # "</s>" or "<mask>" in a document is text. As a token, <mask> is not even in bart-large-cnn's table.
         backend.encode_special_tokens = True
         return backend
 
@@ -73,14 +84,18 @@ class Tokenizer:
         return self._backend.get_vocab_size()
 
     @property
-    def _first(self) -> list[int]:
-        return [] if self.special.bos is None else [self.special.bos]
+    def _summary_frame(self) -> Frame:
+        return () if self.special.bos is None else (self.special.bos,), (self.special.eos,)
+
+    @property
+    def _source_frame(self) -> Frame:
+        return self.frame or self._summary_frame
 
     @cached_property
     def fingerprint(self) -> str:
         """For a cache. Another version of `tokenizers` may change it."""
         settings = (self.special.bos, self.special.eos, self.lowercase, self.truncation, self.copied_unknown)
-        return digest(self._backend.to_str(), *settings, self.max_source_length)
+        return digest(self._backend.to_str(), *settings, self.max_source_length, self.prefix, self.frame)
 
     def digest(self) -> str:
         """For a stamp: of its tables, and of what it does to a sample, whichever version of the library runs it."""
@@ -90,9 +105,9 @@ class Tokenizer:
         return digest(*tables, *behaviour, self.max_source_length, self.truncation)
 
     def encode(self, texts: Sequence[str], limit: int) -> list[Text]:
-        """For documents. One longer than `limit` is cut and keeps its end token."""
+        """For documents. One longer than `limit` is cut and keeps its frame."""
         if self.copied_unknown is None:
-            return [self._text(ids, limit, self.truncation) for ids in self._ids(texts)]
+            return [self._text(ids, limit, is_source=True) for ids in self._ids([self.prefix + text for text in texts])]
         return [self._with_copies(text, self._unknown_words(text), limit) for text in texts]
 
     def encode_summaries(
@@ -135,13 +150,14 @@ class Tokenizer:
     def _cased(self, text: str) -> str:
         return text.lower() if self.lowercase else text
 
-    def _room(self, limit: int) -> int:
-        return limit - len(self._first) - 1
+    def _room(self, limit: int, frame: Frame) -> int:
+        return limit - sum(map(len, frame))
 
-    def _text(self, ids: list[int], limit: int, truncation: Truncation = "head") -> Text:
-        room = self._room(limit)
-        head, lost = room if truncation == "head" else room - room // 2, max(len(ids) - room, 0)
-        kept = [*self._first, *ids[:head], *ids[head + lost :], self.special.eos]
+    def _text(self, ids: list[int], limit: int, is_source: bool = False) -> Text:
+        frame = self._source_frame if is_source else self._summary_frame
+        room = self._room(limit, frame)
+        head, lost = room - room // 2 if is_source and self.truncation == "head_tail" else room, max(len(ids) - room, 0)
+        kept = [*frame[0], *ids[:head], *ids[head + lost :], *frame[1]] or [self.special.eos]
         return Text(np.array(kept, np.int32), lost > 0, lost)
 
     def _words(self, text: str) -> list[tuple[int, str]]:
@@ -151,7 +167,7 @@ class Tokenizer:
 
     def _unknown_words(self, document: str, limit: int | None = None) -> list[str]:
         """In the order in which they first stand, so a cut takes some from the end and renumbers none."""
-        words = self._words(document)[: limit and self._room(limit)]
+        words = self._words(document)[: limit and self._room(limit, self._summary_frame)]
         return list(dict.fromkeys(word for id, word in words if id == self.copied_unknown))
 
     def _with_copies(self, text: str, unknown_words: Sequence[str], limit: int) -> Text:

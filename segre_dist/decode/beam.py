@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from segre_dist.data.tokenizer import SpecialTokens, Text
-from segre_dist.decode.search import Rules, Search, Shortlist
+from segre_dist.decode.rules import Rules, Shortlist
+from segre_dist.decode.search import Search
 from segre_dist.decode.steppers import Stepper
 from segre_dist.decode.stepping import Decoding, Hypothesis
 from segre_kernels.backend import upload
@@ -65,9 +66,9 @@ class BeamSearch(Decoding):
         finished, live, (parents_BGK, done_BG) = _Beams(*self.state[:4]), _Beams(*self.state[4:8]), self.state[8:]
         last_1, divisor_1, position_1 = length_1 == search.max_length - 1, self._divisor_T[length_1], length_1 - 1
         tokens_NT = live.tokens_BGKT.flatten(0, 2)[:, :seen]
-        logp_NV = self._model.step_beams(tokens_NT.index_select(1, position_1)[:, 0], parents_BGK, position_1)
+        logits_NV = self._model.step_beams(tokens_NT.index_select(1, position_1)[:, 0], parents_BGK, position_1)
         moves = _best_moves(
-            self._rules.shortlist(logp_NV, tokens_NT, length_1), live.score_BGK, done_BG, search, special
+            self._rules.shortlist(logits_NV, tokens_NT, length_1), live.score_BGK, done_BG, search, special
         )
 
         grown = live.take(moves.parent_BGJ)._replace(score_BGK=moves.score_BGJ)

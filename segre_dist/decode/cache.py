@@ -1,6 +1,7 @@
 """Keys and values during search. Each cache is an `Attend`, and none is copied when beams are reordered."""
 
 from collections.abc import Sequence
+from typing import Self
 
 import torch
 import torch.nn.functional as F
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from segre_dist.model import pointer
 from segre_dist.model.layers import Stack
-from segre_kernels.attention import ancestry_attention, row_attention, shared_attention
+from segre_kernels.attention import ancestry_attention, by_distance, row_attention, shared_attention
 
 _GROWTH = 16  # slots by which the self-attention cache grows at least
 
@@ -71,7 +72,17 @@ class CopyingCrossCache(CrossCache):
         return torch.cat(parts)
 
 
-class SelfCache:
+class StepCache:
+    """Self-attention for one new token of each row."""
+
+    _bias_HR: Tensor | None = None
+
+    def with_bias(self, bias_HR: Tensor) -> Self:
+        self._bias_HR = bias_HR
+        return self
+
+
+class SelfCache(StepCache):
     """Self-attention keys and values for B groups of K beams.
 
     A group's beams share one set of slots, and a mask says which slots hold each beam's past. Choosing new beams
@@ -83,6 +94,7 @@ class SelfCache:
         self._layers: dict[int, Tensor] = {}  # each is 2BHSE
         self._ancestors_BKS = torch.zeros(groups, beams, 0, dtype=torch.bool, device=device)
         self._slots_BK = torch.zeros(groups, beams, dtype=torch.long, device=device)
+        self._age_BS = torch.zeros(groups, 0, dtype=torch.long, device=device)  # the steps since a slot was written
 
     def advance(self, parents_BK: Tensor) -> None:
         """Beam k now continues beam `parents_BK[b, k]`, and gets a slot for its newest token."""
@@ -92,9 +104,10 @@ class SelfCache:
             ancestors_BKS = F.pad(ancestors_BKS, (0, max(_GROWTH, beams, slots // 4)))
         self._slots_BK = ancestors_BKS.any(1).byte().argsort(stable=True)[:, :beams]  # the first free ones
         self._ancestors_BKS = ancestors_BKS.scatter_(2, self._slots_BK[:, :, None], True)
+        self._age_BS = F.pad(self._age_BS + 1, (0, ancestors_BKS.shape[2] - slots)).scatter_(1, self._slots_BK, 0)
 
     def keep(self, groups_B: Tensor) -> None:
-        self._ancestors_BKS = self._ancestors_BKS[groups_B]
+        self._ancestors_BKS, self._age_BS = self._ancestors_BKS[groups_B], self._age_BS[groups_B]
         for layer, cache in self._layers.items():
             self._layers[layer] = cache.index_select(1, groups_B)
 
@@ -108,10 +121,12 @@ class SelfCache:
         group_B1 = torch.arange(groups, device=q_NHE.device)[:, None]
         for cache_BHSE, x_NHE in zip(cache, kv, strict=True):
             cache_BHSE[group_B1, :, self._slots_BK] = x_NHE.view(groups, beams, heads, width)
-        return ancestry_attention(q_NHE.view(groups, beams, heads, width), cache, self._ancestors_BKS).flatten(0, 1)
+        bias_BHS = None if self._bias_HR is None else by_distance(self._bias_HR, -self._age_BS).transpose(0, 1)
+        q_BKHE = q_NHE.view(groups, beams, heads, width)
+        return ancestry_attention(q_BKHE, cache, self._ancestors_BKS, bias_BHS).flatten(0, 1)
 
 
-class ForkingCache:
+class ForkingCache(StepCache):
     """Self-attention keys and values for samples, which soon share nothing. The live ones fill the first rows."""
 
     def __init__(self, rows: int, steps: int, device: torch.device) -> None:
@@ -135,4 +150,4 @@ class ForkingCache:
             self._layers[layer] = q_NHE.new_empty(2, self._rows, heads, self._steps, width)
         cache = self._layers[layer][:, :live, :, : self._position + 1]
         cache[:, self._rows_R, :, -1] = torch.stack(list(kv))
-        return row_attention(q_NHE[self._rows_R.argsort()], cache)[self._rows_R]
+        return row_attention(q_NHE[self._rows_R.argsort()], cache, self._bias_HR)[self._rows_R]

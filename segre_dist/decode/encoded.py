@@ -22,6 +22,7 @@ from segre_kernels.backend import free_memory, uses_triton
 # The most documents, and the most beams over all of them, in one batch. More would be no faster.
 _BATCH_LIMITS = {"cpu": (32, 256), "cuda": (256, 2048)}
 _CPU_CACHE = 8e9  # the most bytes that sampling reserves there
+_CPU_SOURCES = 32 * 1024  # and the most tokens of documents, whose keys and values it holds
 _SHARE_OF_FREE = 0.6  # of a GPU's memory. A revision copies the source's keys and values, a layer at a time
 _CACHED_STATES = 1 << 20  # the most tokens times width that a CPU encodes at once
 _SCORED_TOKENS = {"cpu": 1024, "cuda": 8192}  # at once, each with a whole distribution
@@ -31,15 +32,17 @@ def batch_size(inference: InferenceModel, search: Search) -> int:
     """The user's, or as many documents as the device has room for."""
     device, pretrained = inference.device, inference.pretrained
     (documents, most_rows), config = _BATCH_LIMITS[device.type], pretrained.spec.backbone
-    samples = search.samples if search.draws_samples and not search.is_sampling else 0
+    samples = search.samples if search.draws_more_samples else 0
     rows = max(search.beams, samples, pretrained.spec.drafts - 1)
     token = 2 * config.decoder_layers * config.d_model * inference.model.shared.element_size()
     own, fitting = rows * search.max_length * token, float(documents)
     if device.type == "cuda":
         source = pretrained.tokenizer.max_source_length * token * (2.5 if search.reads_drafts else 1.5)
         fitting = _SHARE_OF_FREE * free_memory(device) / (own + source + rows * 40 * pretrained.spec.output_size)
-    elif search.draws_samples:
-        fitting = _CPU_CACHE / own
+    else:
+        fitting = min(
+            _CPU_SOURCES / pretrained.tokenizer.max_source_length, _CPU_CACHE / own if search.draws_samples else fitting
+        )
     return search.batch_size or max(1, min(documents, most_rows // rows, int(fitting)))
 
 
@@ -82,7 +85,7 @@ class EncodedBatch:
             if isinstance(memory, StaticCrossCache)
             else ShrinkingStepper(inference, memory, documents, search)
         )
-        if not search.is_sampling:
+        if not search.sample:
             return BeamSearch(stepper, count, search, special).run()
         sources = [self.sources[one] for one in documents]
         return Sampling(stepper, sources, seeds or [search.seed] * count, search, special).run()

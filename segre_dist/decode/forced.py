@@ -1,16 +1,18 @@
 """The log-probabilities of given texts. What a document's texts have in common at their start is computed once."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
+from typing import cast
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from segre_dist.data.tokenizer import Tokens
 from segre_dist.decode.inference import InferenceModel
 from segre_dist.decode.steppers import Memory
-from segre_dist.model.layers import PackedAttend, within
+from segre_dist.model.layers import Attend, SelfAttend, within
 from segre_kernels.backend import upload
 
 
@@ -18,12 +20,15 @@ from segre_kernels.backend import upload
 class _PrefixAttend:
     """Self-attention where each of N distinct prefixes has a row, and the whole texts have M tokens."""
 
-    whole: PackedAttend
+    whole: Attend
     prefix_M: Tensor
     token_N: Tensor  # one of those that end the prefix
 
     def __call__(self, layer: int, q_NHE: Tensor, kv: Sequence[Tensor], dropout: float) -> Tensor:
         return self.whole(layer, q_NHE[self.prefix_M], [x[self.prefix_M] for x in kv], dropout)[self.token_N]
+
+    def with_bias(self, bias_HR: Tensor) -> Attend:
+        return replace(self, whole=cast(SelfAttend, self.whole).with_bias(bias_HR))
 
 
 def forced_logprobs(
@@ -47,5 +52,6 @@ def forced_logprobs(
     prefix_M, targets_M = upload(np.array([prefixes, np.concatenate(targets)]), inference.device)
     memory.select(documents, counts)
     attend = _PrefixAttend(within([len(text) for text in targets], causal=True), prefix_M, token_N)
-    found = iter(inference.next_logprobs(tokens_N, positions_N, attend, memory)[prefix_M, targets_M].tolist())
+    logp_NV = inference.next_logits(tokens_N, positions_N, attend, memory).log_softmax(1, dtype=torch.float32)
+    found = iter(logp_NV[prefix_M, targets_M].tolist())
     return [[list(islice(found, len(text))) for text in own] for own in texts]

@@ -28,15 +28,18 @@ def prepack(model: Seq2Seq, read: ReadWeight, int8: bool) -> Seq2Seq:
             reads_a_text = not name.startswith("decoder") or own in ("encoder_attn.k_proj", "encoder_attn.v_proj")
             return packed(weight_OI, bias_O, many_rows=reads_a_text)
         norm = f"{name}.{layer.norm_before_feed_forward}"  # a few of whose outputs dwarf the others
-        typical_I = torch.hypot(rest[f"{norm}.weight"], rest[f"{norm}.bias"]) if own == "fc1" else None
+        scale_I = rest[f"{norm}.weight"]
+        typical_I = scale_I.hypot(rest.get(f"{norm}.bias", scale_I * 0)) if own in ("fc1", "gate") else None
         return quantized(weight_OI, bias_O, typical_I)
 
     with ThreadPoolExecutor(torch.get_num_threads()) as threads:  # since a library packs on one core
         for name, layer in [(name, module) for name, module in model.named_modules() if isinstance(module, Layer)]:
             matmuls = {}
             for own, sources in _matmuls(layer):
-                parts = [torch.cat([read(f"{name}.{x}.{kind}") for x in sources]) for kind in ("weight", "bias")]
-                matmuls[own] = threads.submit(pack, name, layer, own, *parts)
+                weight_OI = torch.cat([read(f"{name}.{x}.weight") for x in sources])
+                biases = [read(f"{name}.{x}.bias") for x in sources if model.config.biases]
+                bias_O = torch.cat(biases) if biases else weight_OI.new_zeros(len(weight_OI))
+                matmuls[own] = threads.submit(pack, name, layer, own, weight_OI, bias_O)
             del layer.self_attn.q_proj, layer.self_attn.k_proj, layer.self_attn.v_proj
             for own, matmul in matmuls.items():
                 owner, _, attribute = own.rpartition(".")

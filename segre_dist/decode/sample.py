@@ -1,4 +1,4 @@
-"""Ancestral sampling with temperature, top-p and epsilon, which apply in the order of `transformers`.
+"""Ancestral sampling with temperature, top-k, top-p and epsilon, which apply in the order of `transformers`.
 
 Shapes: B documents, K samples of each, and R rows that the model computes for them.
 """
@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from segre_dist.data.tokenizer import SpecialTokens, Text, Tokens
-from segre_dist.decode.search import Rules, Search, Shortlist
+from segre_dist.decode.rules import Rules, Shortlist
+from segre_dist.decode.search import Search
 from segre_dist.decode.steppers import Stepper
 from segre_dist.decode.stepping import Decoding, Hypothesis
 from segre_dist.model.batch import chosen_span
@@ -33,15 +34,16 @@ class Sampling(Decoding):
         self.state = [length_BK, tokens_BKT, torch.zeros_like(uniform_BKT), uniform_BKT]
         is_narrow = search.epsilon > 0 and search.top_p == 1
         width = min(math.ceil(1 / search.epsilon), model.vocabulary) if is_narrow else model.vocabulary
+        width = min(search.top_k, model.vocabulary) or width
         self._rules = Rules(search, special, width, model.device)
 
     def _step(self, seen: int) -> Tensor:
         (length_BK, tokens_BKT, logp_BKT, uniform_BKT), length_1 = self.state, self._length_1
         live_BK, position_1 = length_BK == 0, length_1 - 1
         last_BK = tokens_BKT.index_select(2, position_1)[..., 0]
-        logp_RV, row_N, sample_R = self._model.step_samples(last_BK, live_BK, position_1)
-        options = self._rules.shortlist(logp_RV, tokens_BKT.flatten(0, 1)[sample_R, :seen], length_1)
-        mass_NW = _weights(options, logp_RV, self._search).cumsum(1)[row_N]
+        logits_RV, row_N, sample_R = self._model.step_samples(last_BK, live_BK, position_1)
+        options = self._rules.shortlist(logits_RV, tokens_BKT.flatten(0, 1)[sample_R, :seen], length_1)
+        mass_NW = _weights(options, self._search).cumsum(1)[row_N]
         place_N = (mass_NW < uniform_BKT.index_select(2, length_1).view(-1, 1) * mass_NW[:, -1:]).sum(1)
         token_BK, logp_BK = (x[row_N, place_N].view_as(live_BK) for x in (options.tokens_NW, options.logp_NW))
         tokens_BKT.index_copy_(2, length_1, token_BK[..., None])
@@ -54,8 +56,9 @@ class Sampling(Decoding):
         return [[_hypothesis(self._search, self._special, *x) for x in zip(*own, strict=True)] for own in documents]
 
 
-def _weights(options: Shortlist, allowed_RV: Tensor, search: Search) -> Tensor:
+def _weights(options: Shortlist, search: Search) -> Tensor:
     """In proportion to each option's probability. The likeliest always stays."""
+    allowed_RV = options.gain_NW if search.top_k else options.gain_NV
     total_R1 = (allowed_RV if search.temperature == 1 else allowed_RV / search.temperature).logsumexp(1, True)
     p_RW = (options.gain_NW / search.temperature - total_R1).where(options.free_1, options.gain_NW).exp()
     if search.top_p < 1:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from segre_dist.decode.cache import StepCache
 from segre_dist.model.layers import Stack
 from segre_kernels.backend import upload
 from segre_kernels.search import beam_attention, span_attention
@@ -50,7 +51,7 @@ class StaticCrossCache:
         return span_attention(q_NHE, k_MHE, v_MHE, self._spans_B4, self._most_queries)
 
 
-class StaticSelfCache:
+class StaticSelfCache(StepCache):
     """Self-attention keys and values, with a slot for each step and row.
 
     A table says which row wrote each step of a beam's past. Choosing new beams reorders only the table.
@@ -70,4 +71,6 @@ class StaticSelfCache:
         if layer not in self._layers:
             self._layers[layer] = q_NHE.new_empty(2, self._ancestors_NT.shape[1], *q_NHE.shape)
         k_NHE, v_NHE = kv
-        return beam_attention(q_NHE, k_NHE, v_NHE, self._layers[layer], self._ancestors_NT, self._position_1)
+        return beam_attention(
+            q_NHE, k_NHE, v_NHE, self._layers[layer], self._ancestors_NT, self._position_1, self._bias_HR
+        )

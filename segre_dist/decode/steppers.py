@@ -1,4 +1,4 @@
-"""The decoder one token at a time, as search and sampling want it. All run `InferenceModel.next_logprobs`."""
+"""The decoder one token at a time, as search and sampling want it. All run `InferenceModel.next_logits`."""
 
 from collections.abc import Sequence
 
@@ -24,13 +24,13 @@ class ShrinkingStepper:
         self._rows = [[document] * search.beams for document in range(len(documents))]  # of each sample's past
 
     def step_beams(self, tokens_N: Tensor, parents_BGK: Tensor, position_1: Tensor) -> Tensor:
-        """Log-probabilities (N x V, fp32) after each beam has taken over its parent's past and added its token."""
+        """The logits (N x V) after each beam has taken over its parent's past and added its token."""
         self._beams.advance(parents_BGK.flatten(0, 1))
         self._memory.select(self._documents, [self._search.beams] * len(self._documents))
-        return self._inference.next_logprobs(tokens_N, position_1, self._beams, self._memory)
+        return self._inference.next_logits(tokens_N, position_1, self._beams, self._memory)
 
     def step_samples(self, tokens_BK: Tensor, live_BK: Tensor, position_1: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """R x V log-probabilities, each sample's row in them, and a sample for each row. Equal ones share a row."""
+        """R x V logits, each sample's row in them, and a sample for each row. Equal ones share a row."""
         queries: dict[tuple[int, int], tuple[int, int]] = {}  # by parent row and token: its place, and its first sample
         places, counts = list[int](), list[int]()
         for own in zip(self._rows, tokens_BK.tolist(), live_BK.tolist(), strict=True):
@@ -43,7 +43,7 @@ class ShrinkingStepper:
         self._rows = rows_R[place_N].view_as(tokens_BK).tolist()
         self._memory.select(self._documents, counts)
         tokens_R = tokens_BK.flatten()[first_R]
-        return self._inference.next_logprobs(tokens_R, position_1, self._samples, self._memory), place_N, first_R
+        return self._inference.next_logits(tokens_R, position_1, self._samples, self._memory), place_N, first_R
 
     def keep(self, documents_B: Tensor) -> None:
         """Drops the other documents from the batch."""
@@ -66,12 +66,12 @@ class StaticStepper:
 
     def step_beams(self, tokens_N: Tensor, parents_BGK: Tensor, position_1: Tensor) -> Tensor:
         self._own.advance(self._rows_N.view_as(parents_BGK).gather(2, parents_BGK).flatten(), position_1)
-        return self._inference.next_logprobs(tokens_N, position_1, self._own, self._memory)
+        return self._inference.next_logits(tokens_N, position_1, self._own, self._memory)
 
     def step_samples(self, tokens_BK: Tensor, live_BK: Tensor, position_1: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         self._own.advance(self._rows_N, position_1)
-        logp_NV = self._inference.next_logprobs(tokens_BK.flatten(), position_1, self._own, self._memory)
-        return logp_NV, self._rows_N, self._rows_N
+        logits_NV = self._inference.next_logits(tokens_BK.flatten(), position_1, self._own, self._memory)
+        return logits_NV, self._rows_N, self._rows_N
 
     def mute(self, done_B: Tensor) -> None:
         self._memory.mute(done_B)

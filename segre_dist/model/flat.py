@@ -7,7 +7,7 @@ The root owns the vectors, since an engine may gather a block's own parameters i
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import accumulate
@@ -17,6 +17,7 @@ import torch
 from torch import Tensor, nn
 
 from segre_dist.model.layers import Layer, Linear, Norm
+from segre_dist.model.lora import frozen
 from segre_kernels.linear import compute_dtype
 
 _JOINED = {"self_attn": "qkv", "encoder_attn": "kv"}
@@ -45,6 +46,8 @@ def holders(model: nn.Module) -> dict[str, Tensor]:
 
 def flatten(model: nn.Module, keep_state_dict: bool = False) -> None:
     """With `keep_state_dict`, that has views by the usual names, which a model that will be sharded cannot give."""
+    if frozen(model):  # LoRA trains only a few small tensors
+        return
     found = slices(model)
     for name, layer in [(name, x) for name, x in model.named_modules() if isinstance(x, Layer)]:
         found |= _flatten(model, name, layer)
@@ -61,10 +64,11 @@ def _by_usual_names(model: nn.Module, state: dict[str, Tensor], prefix: str, _: 
 def _flatten(model: nn.Module, place: str, layer: Layer) -> dict[str, Slice]:
     tensors, parts = dict(layer.named_parameters()), _join_projections(layer)
     linears = {name: x for name, x in layer.named_modules() if isinstance(x, Linear)}
-    norms = {name: x for name, x in layer.named_modules() if isinstance(x, Norm)}
+    norms = {name: x for name, x in layer.named_modules() if isinstance(x, Norm | nn.RMSNorm)}
 
     def names(modules: Mapping[str, nn.Module], *kinds: str) -> list[str]:
-        return [f"{part}.{kind}" for name in modules for part in parts.get(name, [name]) for kind in kinds]
+        wanted = (f"{part}.{kind}" for name in modules for part in parts.get(name, [name]) for kind in kinds)
+        return [name for name in wanted if name in tensors]
 
     found: dict[str, Slice] = {}
 
@@ -75,11 +79,11 @@ def _flatten(model: nn.Module, place: str, layer: Layer) -> dict[str, Slice]:
         return nn.Parameter(values, any(tensors[name].requires_grad for name in own))
 
     vectors, holder = names(linears, "bias") + names(norms, "weight", "bias"), f"{place.replace('.', '_')}_vectors"
-    layer.matrices = joined(f"{place}.matrices", names(linears, "weight"), -1, len(layer.final_layer_norm.weight))
+    layer.matrices = joined(f"{place}.matrices", names(linears, "weight"), -1, layer.fc1.in_features)
     model.register_parameter(holder, joined(holder, vectors, -1))
     is_trained = torch.cat([torch.full_like(tensors[x], tensors[x].requires_grad, dtype=torch.bool) for x in vectors])
     for module in (*linears.values(), *norms.values()):
-        del module.weight, module.bias
+        module._parameters.clear()
         vars(module).update(weight=None, bias=None)
     layer.with_weights = partial(
         _bound, layer, partial(getattr, model, holder), is_trained, [*linears.values()], [*norms.values()]
@@ -92,8 +96,8 @@ def _join_projections(layer: Layer) -> dict[str, list[str]]:
     parts = {}
     for name, letters in _JOINED.items():
         if attention := getattr(layer, name, None):
-            width = attention.out_proj.in_features
-            setattr(attention, f"{letters}_proj", Linear(width, len(letters) * width, device="meta"))
+            inner, width = attention.out_proj.in_features, attention.out_proj.out_features
+            setattr(attention, f"{letters}_proj", Linear(width, len(letters) * inner, device="meta"))
             parts[f"{name}.{letters}_proj"] = [f"{name}.{letter}_proj" for letter in letters]
             for letter in letters:
                 delattr(attention, f"{letter}_proj")
@@ -106,20 +110,21 @@ def _bound(
     own_vectors: Callable[[], Tensor],
     is_trained: Tensor,
     linears: list[Linear],
-    norms: list[Norm],
+    norms: Sequence[nn.Module],
     x_ND: Tensor,
 ) -> Iterator[None]:
     """Gives each module its weights for one pass, those of matmuls in the type that they compute in."""
     dtype, outputs, width = compute_dtype(x_ND), [one.out_features for one in linears], x_ND.shape[1]
     if (vectors := own_vectors()).requires_grad:
         vectors = vectors.where(is_trained, vectors.detach())
-    biases, of_norms = vectors.split([sum(outputs), 2 * width * len(norms)])
+    kinds = ("weight", "bias") if isinstance(norms[0], Norm) else ("weight",)
+    biases, of_norms = vectors.split([len(vectors) - len(kinds) * width * len(norms), len(kinds) * width * len(norms)])
     weights = layer.matrices.to(dtype).view(-1).split([one.out_features * one.in_features for one in linears])
-    for linear, weight, bias in zip(linears, weights, biases.to(dtype).split(outputs), strict=True):
-        vars(linear).update(weight=weight.view(linear.out_features, -1), bias=bias)
-    pairs = iter(of_norms.split(width))
+    own_biases, parts = iter(biases.to(dtype).split(outputs) if len(biases) else ()), iter(of_norms.split(width))
+    for linear, weight in zip(linears, weights, strict=True):
+        vars(linear).update(weight=weight.view(linear.out_features, -1), bias=next(own_biases, None))
     for norm in norms:
-        vars(norm).update(weight=next(pairs), bias=next(pairs))
+        vars(norm).update({kind: next(parts) for kind in kinds})
     try:
         yield
     finally:

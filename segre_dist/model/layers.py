@@ -16,8 +16,9 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers.activations import ACT2FN
 
-from segre_dist.model.spec import Architecture
-from segre_kernels.attention import Segments, implementation, packed_attention
+from segre_dist.model.relative import RelativeBias
+from segre_dist.model.spec import Architecture, Lora
+from segre_kernels.attention import BiasedAttention, Segments, implementation, packed_attention
 from segre_kernels.backend import FAILED, INTERPRETED, why_not_triton
 from segre_kernels.linear import compute_dtype, linear
 from segre_kernels.norm import add_norm
@@ -25,8 +26,8 @@ from segre_kernels.norm import add_norm
 
 def describe_kernels(config: Architecture, device: torch.device, dtype: torch.dtype) -> str:
     """For the log: what a model of this shape runs on, and why if that is not the fastest."""
-    heads = (config.encoder_attention_heads, config.decoder_attention_heads)
-    attention = sorted({implementation(device, dtype, config.d_model // count).name for count in heads})
+    attention = sorted({implementation(device, dtype, width).name for width in config.head_widths()})
+    attention += ["padded SDPA with the position bias"] * bool(config.relative_buckets and device.type == "cuda")
     obstacle = why_not_triton(device)
     kernels = f"reference ({obstacle})" if obstacle else "Triton, interpreted" if INTERPRETED else "Triton"
     failed = f"; the reference in place of {', '.join(sorted(FAILED))}" if FAILED else ""
@@ -38,6 +39,11 @@ class Attend(Protocol):
         """`kv` is the keys and values that the layer has just projected, or empty if it had no memory to project."""
 
 
+class SelfAttend(Attend, Protocol):
+    def with_bias(self, bias_HR: Tensor) -> Attend:
+        """For one pass, with this added to the scores by the key's distance from the query."""
+
+
 @dataclass(frozen=True)
 class PackedAttend:
     segments: Segments
@@ -47,6 +53,10 @@ class PackedAttend:
         k_MHE, v_MHE = kv if self.rows_M is None else [x.index_select(0, self.rows_M) for x in kv]
         return packed_attention(q_NHE, k_MHE, v_MHE, self.segments, dropout)
 
+    def with_bias(self, bias_HR: Tensor) -> Attend:
+        attend = BiasedAttention(bias_HR, self.segments.queries, self.segments.causal)
+        return lambda layer, q_NHE, kv, dropout: attend(q_NHE, kv[0], kv[1], dropout)
+
 
 def within(lengths: Sequence[int], causal: bool = False) -> PackedAttend:
     """Each text attends to itself."""
@@ -54,8 +64,16 @@ def within(lengths: Sequence[int], causal: bool = False) -> PackedAttend:
 
 
 class Linear(nn.Linear):
+    lora_A: Tensor
+    lora_B: Tensor
+    lora: Lora | None = None
+
     def forward(self, input: Tensor) -> Tensor:
-        return linear(input, self.weight, self.bias)
+        out_NO = linear(input, self.weight, self.bias)
+        if self.lora is None:
+            return out_NO
+        low_NR = F.linear(F.dropout(input, self.lora.dropout, self.training), self.lora_A)
+        return out_NO.addmm(low_NR, self.lora_B.T.to(low_NR), alpha=self.lora.alpha / self.lora.rank)
 
 
 class Norm(nn.LayerNorm):
@@ -66,13 +84,18 @@ class Norm(nn.LayerNorm):
         return add_norm(input, update_ND, self.weight, self.bias, self.eps, dropout if self.training else 0.0)
 
 
+def _norm(config: Architecture) -> nn.Module:
+    return nn.RMSNorm(config.d_model, config.rms_norm_eps) if config.rms_norm_eps else Norm(config.d_model)
+
+
 class Attention(nn.Module):
     def __init__(self, config: Architecture, heads: int, layer: int) -> None:
         super().__init__()
         self.heads, self.layer, self.dropout = heads, layer, config.attention_dropout
-        self.q_proj, self.k_proj, self.v_proj, self.out_proj = (
-            Linear(config.d_model, config.d_model) for _ in range(4)
-        )
+        inner = heads * config.head_width if config.head_width else config.d_model
+        self.q_proj, self.k_proj, self.v_proj = (Linear(config.d_model, inner, config.biases) for _ in range(3))
+        self.out_proj = Linear(inner, config.d_model, config.biases)
+        self._unscale = None if config.scales_attention else (inner // heads) ** 0.5  # since every kernel scales
         # Either may take the place of its parts, in a flat block or a decoding copy.
         self.qkv_proj: nn.Module | None = None
         self.kv_proj: nn.Module | None = None
@@ -91,6 +114,7 @@ class Attention(nn.Module):
             memory_MD = cast_ND if memory_MD is x_ND else memory_MD
             kv = [] if memory_MD is None else self.keys_and_values(memory_MD.to(cast_ND))
             q_NHE = self.q_proj(cast_ND).unflatten(1, (self.heads, -1))
+        q_NHE = q_NHE * self._unscale if self._unscale else q_NHE
         return self.out_proj(attend(self.layer, q_NHE, kv, self.dropout if self.training else 0.0).flatten(1))
 
 
@@ -102,13 +126,17 @@ class Layer(nn.Module):
         self.dropout, self.activation_dropout = config.dropout, config.activation_dropout
         self.norm_first = config.norm_first
         self.self_attn = Attention(config, heads, index)
-        self.self_attn_layer_norm = Norm(config.d_model)
+        self.self_attn_layer_norm = _norm(config)
         if cross:
             self.encoder_attn = Attention(config, config.decoder_attention_heads, index)
-            self.encoder_attn_layer_norm = Norm(config.d_model)
-        self.fc1, self.fc2 = Linear(config.d_model, hidden), Linear(hidden, config.d_model)
+            self.encoder_attn_layer_norm = _norm(config)
+        self.fc1, self.fc2 = (
+            Linear(config.d_model, hidden, config.biases),
+            Linear(hidden, config.d_model, config.biases),
+        )
+        self.gate = Linear(config.d_model, hidden, config.biases) if config.gated else None
         self.activation = ACT2FN[config.activation_function]
-        self.final_layer_norm = Norm(config.d_model)
+        self.final_layer_norm = _norm(config)
         before = "final" if self.norm_first else "encoder_attn" if cross else "self_attn"
         self.norm_before_feed_forward = f"{before}_layer_norm"
         self.with_weights: Callable[[Tensor], AbstractContextManager[Any]] = nullcontext  # see flat.py
@@ -121,46 +149,58 @@ class Layer(nn.Module):
                 x_ND = self._sublayer(x_ND, self.encoder_attn_layer_norm, attend)
             return self._sublayer(x_ND, self.final_layer_norm, self._feed_forward)
 
-    def _sublayer(self, x_ND: Tensor, norm: Norm, update: Callable[[Tensor], Tensor]) -> Tensor:
+    def _sublayer(self, x_ND: Tensor, norm: nn.Module, update: Callable[[Tensor], Tensor]) -> Tensor:
         if self.norm_first:
             return x_ND + F.dropout(update(norm(x_ND)), self.dropout, self.training)
         return norm(x_ND, update(x_ND), self.dropout)
 
     def _feed_forward(self, x_ND: Tensor) -> Tensor:
-        return self.fc2(F.dropout(self.activation(self.fc1(x_ND)), self.activation_dropout, self.training))
+        hidden_NF = self.activation(self.fc1(x_ND))
+        hidden_NF = hidden_NF if self.gate is None else hidden_NF * self.gate(x_ND)
+        return self.fc2(F.dropout(hidden_NF, self.activation_dropout, self.training))
 
 
 class Stack(nn.Module):
-    def __init__(self, config: Architecture, depth: int, heads: int, hidden: int, cross: bool) -> None:
+    def __init__(
+        self, config: Architecture, depth: int, heads: int, hidden: int, cross: bool, causal: bool = False
+    ) -> None:
         super().__init__()
+        self.relative_bias = RelativeBias(config, heads, causal) if config.relative_buckets else None
+        self._output_dropout = config.dropout * config.drops_output
         self.layers = nn.ModuleList(Layer(config, heads, hidden, cross, index) for index in range(depth))
-        self.layer_norm = Norm(config.d_model) if config.norm_first else nn.Identity()
+        self.layer_norm = _norm(config) if config.norm_first else nn.Identity()
         self.activation_checkpointing = False
 
     def cross_attentions(self) -> list[Attention]:
         return [layer.encoder_attn for layer in self.modules() if isinstance(layer, Layer)]
 
     def forward(
-        self, x_ND: Tensor, own: Attend, across: Attend | None = None, memory_MD: Tensor | None = None
+        self, x_ND: Tensor, attend: SelfAttend, across: Attend | None = None, memory_MD: Tensor | None = None
     ) -> Tensor:
+        own = attend if self.relative_bias is None else attend.with_bias(self.relative_bias())
+        # Also after frozen embeddings, since ZeRO-3 ends a block's backward pass when its input has a gradient.
+        if self.training:
+            x_ND.requires_grad_()
         for layer in self.layers:
             if self.activation_checkpointing and self.training:
                 x_ND = checkpoint(layer, x_ND, memory_MD, own, across, use_reentrant=False)
             else:
                 x_ND = layer(x_ND, memory_MD, own, across)
-        return self.layer_norm(x_ND)
+        return F.dropout(self.layer_norm(x_ND), self._output_dropout, self.training)
 
 
 class InputStack(Stack):
     """A stack with position embeddings of its own."""
 
     def __init__(self, config: Architecture, depth: int, heads: int, hidden: int, cross: bool) -> None:
-        super().__init__(config, depth, heads, hidden, cross)
+        super().__init__(config, depth, heads, hidden, cross, causal=cross)
         self.dropout, self._offset = config.dropout, config.position_offset
-        self.embed_positions = nn.Embedding(config.max_position_embeddings + self._offset, config.d_model)
-        self.embed_positions.requires_grad_(config.learned_positions)
-        self.layernorm_embedding = Norm(config.d_model) if config.embedding_norm else nn.Identity()
+        if not config.relative_buckets:
+            self.embed_positions = nn.Embedding(config.max_position_embeddings + self._offset, config.d_model)
+            self.embed_positions.requires_grad_(config.learned_positions)
+        self.layernorm_embedding = _norm(config) if config.embedding_norm else nn.Identity()
 
     def position(self, embedded_ND: Tensor, positions_N: Tensor) -> Tensor:
-        x_ND = self.layernorm_embedding(embedded_ND + self.embed_positions(positions_N + self._offset))
-        return F.dropout(x_ND, self.dropout, self.training)
+        if self.relative_bias is None:
+            embedded_ND = embedded_ND + self.embed_positions(positions_N + self._offset)
+        return F.dropout(self.layernorm_embedding(embedded_ND), self.dropout, self.training)

@@ -12,6 +12,7 @@ from segre_dist.model import pointer
 from segre_dist.model.batch import PackedTexts, ScoreBatch
 from segre_dist.model.layers import InputStack, Layer, PackedAttend, Stack, within
 from segre_dist.model.spec import ModelSpec
+from segre_dist.model.windows import Windows
 from segre_kernels.attention import Segments
 from segre_kernels.logprobs import token_logprobs
 
@@ -48,7 +49,14 @@ class Encoders(nn.Module):
         return self.encoder.position(self.embed(texts.tokens_N), texts.positions_N)
 
     def encode(self, texts: PackedTexts) -> Tensor:
-        return self.encoder(self.encoder_input(texts), within(texts.lengths))
+        return self._encode(self.embed(texts.tokens_N), texts)
+
+    def _encode(self, embedded_ND: Tensor, texts: PackedTexts) -> Tensor:
+        if self.spec.window is None:
+            return self.encoder(self.encoder.position(embedded_ND, texts.positions_N), within(texts.lengths))
+        token_W, positions_W, lengths, kept_N = Windows.of(texts.lengths, self.spec.window, embedded_ND.device)
+        x_WD = self.encoder.position(embedded_ND.index_select(0, token_W), positions_W)
+        return self.encoder(x_WD, within(lengths)).index_select(0, kept_N)
 
     def relate(
         self,
@@ -68,7 +76,7 @@ class Encoders(nn.Module):
 
 
 class Seq2Seq(Encoders):
-    """Without a reviser, this is BART or PEGASUS."""
+    """Without a reviser, this is the backbone."""
 
     final_logits_bias: Tensor
 
@@ -78,11 +86,19 @@ class Seq2Seq(Encoders):
         self.decoder = InputStack(
             config, config.decoder_layers, config.decoder_attention_heads, config.decoder_ffn_dim, cross=True
         )
+        self.lm_head = nn.Parameter(torch.empty_like(self.shared)) if config.has_own_head else None
         self.pointer = nn.Linear(config.d_model, 1) if spec.pointer else None  # the logit of p_gen
         self.register_buffer("final_logits_bias", torch.zeros(1, config.vocab_size))
         # A key bias cancels in the softmax, and Adam would turn its gradient's rounding noise into full-size steps.
         for name, parameter in self.named_parameters():
             parameter.requires_grad_(parameter.requires_grad and not name.endswith("k_proj.bias"))
+
+    @property
+    def head_VD(self) -> Tensor:
+        return self.shared if self.lm_head is None else self.lm_head
+
+    def for_head(self, hidden_ND: Tensor) -> Tensor:
+        return hidden_ND * self.config.d_model**-0.5 if self.config.scales_output else hidden_ND
 
     def blocks(self) -> list[Layer]:
         """The units of sharding and of activation checkpointing."""
@@ -107,10 +123,12 @@ class Seq2Seq(Encoders):
                 frozen_source_MD = self.encode(batch.sources)
         hidden_ND, tap = self.decode(batch, frozen_source_MD)
         known_N, bias_V = batch.targets_N < len(self.shared), self.final_logits_bias[0]
-        logp_N, mean_logp_N = token_logprobs(hidden_ND, self.shared, bias_V, batch.targets_N * known_N)
+        logp_N, mean_logp_N = token_logprobs(
+            last_ND := self.for_head(hidden_ND), self.head_VD, bias_V, batch.targets_N * known_N
+        )
         rows_R, logp_RV, coverage_N = batch.distribution_R, None, None
         if rows_R is not None:
-            logp_RV = F.linear(hidden_ND[rows_R], self.shared, bias_V).log_softmax(1, dtype=torch.float32)
+            logp_RV = F.linear(last_ND[rows_R], self.head_VD, bias_V).log_softmax(1, dtype=torch.float32)
         if self.pointer is None and not batch.coverage:
             return TokenScores(logp_N, mean_logp_N, None, logp_RV, frozen_source_MD)
 
@@ -132,11 +150,9 @@ class Seq2Seq(Encoders):
         embedded = self.embed(torch.cat(tokens)).split([len(part) for part in tokens])
 
         if memory_MD is None:
-            memory_MD = self.encoder(self.encoder.position(embedded[0], sources.positions_N), within(sources.lengths))
+            memory_MD = self._encode(embedded[0], sources)
         if drafts is not None:
             x_ND = self.encoder.position(embedded[2], drafts.positions_N)
-            if self.training:  # also if frozen, since ZeRO-3 ends a block's backward pass when its input has a gradient
-                x_ND.requires_grad_()
             draft_ND = self._revise(x_ND, drafts, memory_MD, Segments(drafts.lengths, sources.lengths))
             memory_MD = torch.cat([memory_MD, draft_ND])
         tap = pointer.Tap(PackedAttend(batch.cross, batch.memory_rows_M), self.config.decoder_layers)

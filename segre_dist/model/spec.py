@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
-from segre_dist.config import RevisionMemory
+from segre_dist.config import LoraConfig, RevisionMemory
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Architecture:
     decoder_ffn_dim: int
     activation_function: str
     scale_embedding: bool
-    pad_token_id: int
+    pad_token_id: int | None  # whose embedding is not trained
     dropout: float
     attention_dropout: float
     activation_dropout: float
@@ -32,6 +32,36 @@ class Architecture:
     has_first_token: bool = True
     unknown_word_id: int | None = None  # of a vocabulary of words
     from_scratch: bool = False
+    head_width: int | None = None  # if the heads do not add up to d_model
+    biases: bool = True  # of linear layers
+    rms_norm_eps: float | None = None  # with it, norms neither centre nor shift
+    gated: bool = False  # the feed-forward layer
+    relative_buckets: int = 0  # with them, self-attention has a bias by distance, and there are no position tables
+    relative_reach: int = 0  # the distance from which that bias stays the same
+    scales_attention: bool = True
+    scales_output: bool = False
+    drops_output: bool = False  # of a stack
+    has_own_head: bool = False  # an output layer apart from the embeddings
+    overflows_float16: bool = False
+
+    def head_widths(self) -> set[int]:
+        return {
+            self.head_width or self.d_model // x for x in (self.encoder_attention_heads, self.decoder_attention_heads)
+        }
+
+
+@dataclass(frozen=True)
+class Lora:
+    rank: int
+    alpha: float
+    dropout: float
+    targets: tuple[str, ...]
+
+    @classmethod
+    def of(cls, config: LoraConfig) -> Self | None:
+        return (
+            cls(config.rank, config.alpha or config.rank, config.dropout, config.target_names) if config.rank else None
+        )
 
 
 @dataclass(frozen=True)
@@ -41,6 +71,8 @@ class ModelSpec:
     pointer: bool = False
     revision_memory: RevisionMemory = "source+draft"
     drafts: int = 1
+    window: int | None = None  # the tokens that the first encoder reads at once, if not the whole text
+    lora: Lora | None = None  # in training
 
     @property
     def copied_unknown(self) -> int | None:

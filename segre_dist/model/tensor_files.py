@@ -2,8 +2,10 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import torch
 import transformers
@@ -34,7 +36,8 @@ def write_weights(folder: Path, weights: Mapping[str, Tensor], backbone: Bart) -
     files: defaultdict[str, dict[str, Tensor]] = defaultdict(dict)
     for name, tensor in weights.items():
         addition = _ADDITIONS.get(name.partition(".")[0])
-        files[addition or _STOCK][name if addition else backbone.stock_names(name)[0]] = tensor
+        for stored in [name] if addition else backbone.stock_names(name)[:1]:
+            files[addition or _STOCK][stored] = tensor
     for file, tensors in files.items():
         write_tensors(folder / file, tensors)
 
@@ -43,18 +46,37 @@ def read_weights(name: str, backbone: Bart, spec: ModelSpec) -> dict[str, Tensor
     """In fp32, all that `spec` has."""
     shapes = skeleton(Seq2Seq, ModelSpec(spec.backbone)).state_dict()
     try:
-        stored = {"final_logits_bias": torch.zeros(1, spec.backbone.vocab_size)} | _mapped(name, _STOCK, needed=False)
-        found = {own: [stored[x] for x in backbone.stock_names(own) if x in stored] for own in shapes}
-        if all([x.shape for x in found[own]] == [shapes[own].shape] for own in shapes):
-            weights = {own: tensor.float() for own, [tensor] in found.items()}
-        else:
+        stored = _mapped(name, _STOCK, needed=False)
+        names = {own: backbone.stock_names(own) for own in shapes}
+        needed = {own: shape.shape for own, shape in shapes.items() if own != "final_logits_bias"}
+        if not all({stored[x].shape for x in names[own] if x in stored} == {shape} for own, shape in needed.items()):
             stored = _through_transformers(name, backbone)
-            weights = {own: stored[backbone.stock_names(own)[0]] for own in shapes}
+        _refuse_unused(name, stored.keys() - {x for own in names.values() for x in own}, backbone)
+        weights = {"final_logits_bias": torch.zeros(1, spec.backbone.vocab_size)}
+        for own, places in names.items():
+            if found := [x for x in places if x in stored]:
+                _refuse_untied(name, {x: stored[x] for x in found})
+                weights[own] = stored[found[0]].float()
         for file, is_stored in zip(_ADDITIONS.values(), (spec.revises, spec.pointer), strict=True):
             weights |= _mapped(name, file, needed=True) if is_stored else {}
     except (OSError, SafetensorError, Damaged) as error:
         raise UserError(f"Cannot read the weights of {name}: {error}") from error
     return weights
+
+
+def _refuse_unused(name: str, keys: Iterable[str], backbone: Bart) -> None:
+    if unused := sorted(key for key in keys if not key.endswith(backbone.idle)):
+        raise UserError(
+            f"{name} has {len(unused)} weights that a {backbone.title} for summarizing does not use, such as "
+            f"{unused[0]}. It would not write what it was trained to."
+        )
+
+
+def _refuse_untied(name: str, tied: Mapping[str, Tensor]) -> None:
+    (first, tensor), *others = tied.items()
+    for other, values in others:
+        if values.data_ptr() != tensor.data_ptr() and not values.equal(tensor):
+            raise UserError(f"{name} has {other} apart from {first}. Only tied embeddings are supported for its kind.")
 
 
 def _mapped(name: str, file: str, needed: bool) -> dict[str, Tensor]:
@@ -67,10 +89,28 @@ def _mapped(name: str, file: str, needed: bool) -> dict[str, Tensor]:
 def _through_transformers(name: str, backbone: Bart) -> dict[str, Tensor]:
     """It knows every other way in which these weights have been stored."""
     kind = getattr(transformers, backbone.stock_class)
-    stock, report = kind.from_pretrained(name, dtype=torch.float32, output_loading_info=True)
+    options = {"dtype": torch.float32, "output_loading_info": True, "ignore_mismatched_sizes": True}
+    with _without_adapter(name) as folder:
+        stock, report = kind.from_pretrained(folder, **options)
+    _refuse_unused(name, report["unexpected_keys"], backbone)
+    for key, stored, wanted in sorted(report["mismatched_keys"]):
+        raise UserError(f"{name} has {key} in the shape {[*stored]}, and its config.json asks for {[*wanted]}.")
     if missing := sorted(key for key in report["missing_keys"] if not key.endswith(backbone.computed)):
         raise UserError(f"{name} lacks {len(missing)} of its weights, such as {missing[0]}.")
     return stock.state_dict()
+
+
+@contextmanager
+def _without_adapter(name: str) -> Iterator[str]:
+    """Where PEFT is installed, `transformers` would load an adapter that lies in the folder. We merge that later."""
+    if not Path(name, "adapter_config.json").exists():
+        yield name
+        return
+    with TemporaryDirectory() as folder:
+        for path in Path(name).resolve().iterdir():
+            if not path.name.startswith("adapter_"):
+                Path(folder, path.name).symlink_to(path)
+        yield folder
 
 
 def hash_weights(weights: Mapping[str, Tensor]) -> str:
@@ -94,6 +134,7 @@ def require_cached(models: Iterable[str], missing: Iterable[str] = ()) -> None:
 
 def _is_cached(name: str) -> bool:
     files = [f"{file}{index}" for file in (_STOCK, "pytorch_model.bin") for index in ("", ".index.json")]
+    files += ["adapter_model.safetensors", "adapter_model.bin"]
     try:
         return Path(name).expanduser().is_dir() or any(isinstance(try_to_load_from_cache(name, x), str) for x in files)
     except HFValidationError:  # a mistyped path, which opening the model reports

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 import torch
 from torch import Tensor, nn
 
+from segre_dist.model.lora import add_adapters, frozen, is_frozen, share_frozen
 from segre_dist.model.seq2seq import Encoders
 from segre_dist.model.spec import Architecture, ModelSpec
 
@@ -17,18 +18,30 @@ _AT_ONCE = 64  # tensors, which a sharded engine must gather
 def skeleton[M: Encoders](kind: type[M], spec: ModelSpec) -> M:
     """A model with names and shapes but no values."""
     with torch.device("meta"):
-        return kind(spec)
+        model = kind(spec)
+        if spec.lora:
+            add_adapters(model, spec.lora)
+    return model
 
 
 def count_parameters[M: Encoders](kind: type[M], spec: ModelSpec) -> int:
-    return sum(parameter.numel() for parameter in skeleton(kind, spec).parameters())
+    """With LoRA, only those of which each copy of the model has its own."""
+    parameters = skeleton(kind, spec).named_parameters()
+    return sum(parameter.numel() for name, parameter in parameters if not (spec.lora and is_frozen(name)))
 
 
 def build[M: Encoders](kind: type[M], spec: ModelSpec, read: ReadWeight, device: torch.device) -> M:
-    """An fp32 model with its own copy of each tensor."""
+    """An fp32 model with its own copy of each tensor, apart from those that LoRA freezes."""
     model = skeleton(kind, spec)
+    if spec.lora:
+        share_frozen(model, read, device)
     model.load_state_dict({name: read(name).to(device, copy=True) for name in model.state_dict()}, assign=True)
     return model
+
+
+def reader(model: nn.Module) -> ReadWeight:
+    """Of a model that no engine holds."""
+    return (frozen(model) | model.state_dict()).__getitem__
 
 
 def follow(average: nn.Module, read: ReadWeight, momentum: float) -> None:
@@ -48,7 +61,7 @@ def initial_reviser(bart: Mapping[str, Tensor], config: Architecture) -> dict[st
     """
     new_norm, weights = "encoder_attn_layer_norm" if config.norm_first else "self_attn_layer_norm", {}
     for name, shape in skeleton(Encoders, ModelSpec(config, revises=True)).state_dict().items():
-        if name.startswith("reviser.layer_norm."):
+        if name.startswith(("reviser.layer_norm.", "reviser.relative_bias.")):
             weights[name] = bart[name.replace("reviser", "encoder")]
         if not name.startswith("reviser.layers."):
             continue

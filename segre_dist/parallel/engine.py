@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from segre_dist.config import TrainConfig
 from segre_dist.model.batch import ScoreBatch
 from segre_dist.model.flat import holders, slices
+from segre_dist.model.lora import frozen
 from segre_dist.model.seq2seq import TokenScores
 from segre_dist.parallel.passes import Passes
 from segre_dist.parallel.world import World
@@ -36,6 +37,7 @@ class Engine(ABC):
         # Keeps small float16 gradients from vanishing. The engine applies and removes it; the loop adapts it.
         self.loss_scale = _FIRST_LOSS_SCALE if dtype == torch.float16 else 1.0
         self._slices, self._holders, self._passes = slices(model), holders(model), Passes(model, self.autocast)
+        self._frozen = frozen(model)
         self._gathered: dict[tuple[str, Slot], Tensor] = {}
         self._updates = 0
         trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
@@ -46,6 +48,7 @@ class Engine(ABC):
             },
             {"params": [parameter for parameter in trained if parameter.dim() == 1], "weight_decay": 0.0},
         ]
+        groups = [group for group in groups if group["params"]]
         self._optimizer = (
             self._apex(groups) if config.optimizer == "apex" else torch.optim.AdamW(groups, lr=0.0, fused=True)
         )
@@ -104,6 +107,8 @@ class Engine(ABC):
 
         A block is gathered once for as long as its tensors are read in a row.
         """
+        if name in self._frozen:
+            return self._frozen[name]
         one, gathered = self._slices[name], self._gathered
         if (key := (one.holder, slot)) not in gathered:
             if len(gathered) > 1:

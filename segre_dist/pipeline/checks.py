@@ -75,7 +75,8 @@ def check_training_data(config: Config, model: ModelFolder, train: Corpus) -> No
     if train.share_lost() > _MOST_LOST and not (has_chosen or _has_begun(config)):
         raise UserError(
             f"The limit of {model.tokenizer.max_source_length:,} tokens cuts {train.share_lost():.0%} of the training "
-            "documents' text. Choose what to keep: data.truncation=head, or data.truncation=head_tail."
+            "documents' text. Choose what to keep: data.truncation=head or data.truncation=head_tail. Or read all of "
+            "it with data.truncation=chunks."
         )
     if config.candidates.file and not is_complete(RunFolder(config.folder)):
         check_candidates(train, open_candidates(config.candidates.file), config.candidates.count)

@@ -19,6 +19,7 @@ from segre_dist.pipeline.job import Job
 from segre_dist.pipeline.results import show_results, tell_outcome
 from segre_dist.pipeline.testing import is_scored, score_test_set, set_stale_scores_aside
 from segre_dist.report.run import write_run_report
+from segre_dist.train.card import write_card
 from segre_dist.train.disk import check_disk
 from segre_dist.train.loop import Trainer
 from segre_dist.train.resume import is_finished, stored_state
@@ -72,6 +73,7 @@ def run_in(world: World, config: Config, goal: Goal, part: Part | None = None) -
         if world.is_main:
             if main.steps or is_tested:
                 write_run_report(job.folder.path, scores=scores, overlap=job.data.overlap())
+            write_card(main, job.folder.scores.read() if job.folder.has_own_predictions() else None)
             show_results([mle, main] if mle else [main], job.folder.scores.read() if is_tested else None)
 
 

@@ -5,6 +5,8 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+import torch
+
 from segre_dist import console
 from segre_dist.config import FROM_SCRATCH, Config
 from segre_dist.data.splits import columns_of, open_split
@@ -26,11 +28,12 @@ def starting_model(config: Config) -> ModelFolder:
             raise UserError(f"{model.name} was trained to revise in another way. Set model.{key}={stored}.")
     if model.spec.pointer and not config.model.pointer:
         raise UserError(f"{model.name} was trained with a pointer. Set model.pointer=true.")
-    source_limit = data.max_source_length or model.tokenizer.max_source_length
-    model.check_length("data.max_source_length", source_limit)
+    model = model.reading(data.truncation, data.max_source_length, config.model.prefix)
+    model = model.in_languages(config.model.source_language, config.model.target_language)
     Search.of(model, config.decode)  # refuses bad settings before a long tokenising
-    model = model.with_spec(pointer=config.model.pointer)
-    return model.with_tokenizer(lowercase=data.lowercase, max_source_length=source_limit, truncation=data.truncation)
+    if config.train.precision == "float16":
+        model.check_dtype(torch.float16)
+    return model.with_spec(pointer=config.model.pointer).with_tokenizer(lowercase=data.lowercase)
 
 
 def _random_model(config: Config) -> Path:

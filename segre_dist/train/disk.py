@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from segre_dist.config import Config
 from segre_dist.errors import UserError
 from segre_dist.model.seq2seq import Seq2Seq
-from segre_dist.model.spec import ModelSpec
+from segre_dist.model.spec import Lora, ModelSpec
 from segre_dist.model.weights import count_parameters
 from segre_dist.objectives import objective_class
 from segre_dist.train.stage import Stage
@@ -33,8 +33,11 @@ class Footprint(NamedTuple):
         objective = objective_class(config.objective)
         spec = replace(spec, revises=objective.revises)
         model = 4 * count_parameters(Seq2Seq, spec)
+        spec = replace(spec, lora=Lora.of(config.model.lora))
         copies = 4 if objective.uses_candidates and config.candidates.momentum else 3
-        return cls(model, copies * model + 4 * objective.side_parameters(config.objective, spec))
+        return cls(
+            model, 4 * (copies * count_parameters(Seq2Seq, spec) + objective.side_parameters(config.objective, spec))
+        )
 
 
 def check_disk(stage: Stage) -> None:

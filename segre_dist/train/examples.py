@@ -11,7 +11,7 @@ from segre_dist.data.tokenizer import Text
 from segre_dist.decode.encoded import EncodedBatch, batches
 from segre_dist.decode.inference import InferenceModel
 from segre_dist.model.seq2seq import Seq2Seq
-from segre_dist.model.weights import ReadWeight, follow
+from segre_dist.model.weights import ReadWeight, follow, reader
 from segre_dist.objectives.base import Example, Objective, Sample
 from segre_dist.parallel.engine import Engine
 from segre_dist.parallel.world import StoppedTogether
@@ -64,7 +64,7 @@ class OnlineExamples(Examples):
         self._read: ReadWeight = engine.read
         if self._settings.momentum:
             writer = objective.add_side_model("writer", Seq2Seq, pretrained, engine.read, device)
-            self._read = writer.state_dict().__getitem__
+            self._read = reader(writer)
 
     def for_step(self, step: int, documents: Sequence[int]) -> list[Example]:
         if not self._state.online:

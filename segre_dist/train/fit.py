@@ -1,5 +1,6 @@
 """The settings that follow from the card: the engine, the size of a micro-batch, and which ones a graph replays."""
 
+from dataclasses import replace
 from importlib.util import find_spec
 from typing import NamedTuple
 
@@ -43,6 +44,8 @@ def fit(config: Config, spec: ModelSpec, dtype: torch.dtype, world: World) -> Fi
     trained, side = count_parameters(Seq2Seq, spec), objective.side_parameters(config.objective, spec)
     if objective.uses_candidates and config.candidates.refresh_every:  # the decoding copy, and a moving average
         side += trained // 2 + trained * bool(config.candidates.momentum)
+    if spec.lora:  # the frozen weights, also as a pass has rounded them
+        side += count_parameters(Seq2Seq, replace(spec, lora=None)) * 3 // 2
     token = _token_bytes(config, spec, dtype, world.device)
 
     def tokens(name: str, extra: int = 0) -> int:
@@ -68,6 +71,8 @@ def _token_bytes(config: Config, spec: ModelSpec, dtype: torch.dtype, device: to
     backbone = spec.backbone
     is_fused = uses_triton(device, "norm") and not backbone.norm_first
     kept = max(cost.activation_bytes(backbone, source, 0, 1 - source, is_fused) for source in (0, 1))
+    # Windows overlap by half. A gate keeps more, and so does attention that is padded for a position bias.
+    kept *= (2 if spec.window else 1) * (2 if backbone.gated or backbone.relative_buckets else 1)
     if config.train.activation_checkpointing:  # each layer's input, and one layer's activations
         layers = backbone.encoder_layers + backbone.decoder_layers
         kept = 4 * backbone.d_model * layers + 4 * kept // layers
@@ -79,7 +84,7 @@ def _token_bytes(config: Config, spec: ModelSpec, dtype: torch.dtype, device: to
 
 def _can_replay(config: Config, spec: ModelSpec, dtype: torch.dtype, device: torch.device) -> bool:
     backbone = spec.backbone
-    heads = (backbone.encoder_attention_heads, backbone.decoder_attention_heads)
-    is_fused = all(implementation(device, dtype, backbone.d_model // count).is_fused for count in heads)
+    is_fused = all(implementation(device, dtype, width).is_fused for width in backbone.head_widths())
+    is_fused = is_fused and not (backbone.relative_buckets or spec.window)  # whose shapes follow each text's length
     obstacle = why_not_fused(device, "training graphs") or spec.pointer or config.train.activation_checkpointing
     return is_fused and not (obstacle or config.objective.coverage_weight)

@@ -13,9 +13,10 @@ from segre_dist import console
 from segre_dist.data.pool import Pool
 from segre_dist.model.folder import ModelFolder
 from segre_dist.model.layers import describe_kernels
+from segre_dist.model.lora import initial_adapters, is_frozen
 from segre_dist.model.precision import resolve_dtype
 from segre_dist.model.seq2seq import Seq2Seq
-from segre_dist.model.weights import ReadWeight, build
+from segre_dist.model.weights import ReadWeight, build, skeleton
 from segre_dist.objectives import build_objective
 from segre_dist.parallel.engine import Engine
 from segre_dist.parallel.select import choose_engine
@@ -44,11 +45,12 @@ class Trainer:
         self.stage, self.world = stage, world
         self.state, latest = world.on_main(resume_point, stage)
         self.state.overlap, self.state.model = stage.data.overlap(), None
-        self.schedule, saved = Schedule(self.state.lr, self.state.warmup), latest and checkpoint.Reader(latest)
+        self.schedule = Schedule(self.state.lr, self.state.warmup)
+        saved = checkpoint.Reader(latest) if latest else None
         dtype = resolve_dtype(config.train.precision, world.device)
         check_device(pretrained, world.device, dtype)
         fitted = fit(config, pretrained.spec, dtype, world)
-        self.engine = self._engine(saved.weight if saved else pretrained.load_weights().pop, fitted, dtype)
+        self.engine = self._engine(self._first_weights(saved), fitted, dtype)
         self.objective = build_objective(config.objective, pretrained, self.engine.read, world.device)
         self.updater = Updater(
             self.engine, self.objective, pretrained, fitted.micro_batch_tokens, config.seed, fitted.replayed_tokens
@@ -74,6 +76,14 @@ class Trainer:
             if stage.data.validation and stage.is_over(self.state):  # a stopped run that is to end where it stands
                 self.state.unlogged = world.on_main(unvalidated_row, stage.folder, self.state.step)
 
+    def _first_weights(self, saved: checkpoint.Reader | None) -> ReadWeight:
+        """With LoRA, a checkpoint has only the adapters."""
+        pretrained = self.stage.model
+        if not pretrained.spec.lora:
+            return saved.weight if saved else pretrained.load_weights().pop
+        first = pretrained.load_weights() | initial_adapters(skeleton(Seq2Seq, pretrained.spec), self.stage.config.seed)
+        return lambda name: saved.weight(name) if saved and not is_frozen(name) else first[name]
+
     def _engine(self, read: ReadWeight, fitted: Fit, dtype: torch.dtype) -> Engine:
         config, pretrained, world = self.stage.config, self.stage.model, self.world
         spec = pretrained.spec.with_dropout(config.model.dropout)
@@ -81,7 +91,8 @@ class Trainer:
         model.freeze(config.train.freeze)
         model.checkpoint_activations(config.train.activation_checkpointing)
         parameters = sum(parameter.numel() for parameter in model.parameters())
-        console.say(f"{self.stage.name}: {parameters:,} parameters, {dtype} on {world.size} x {world.device.type}")
+        counted = f"{parameters:,} parameters{' to train' * bool(spec.lora)}"
+        console.say(f"{self.stage.name}: {counted}, {dtype} on {world.size} x {world.device.type}")
         console.say(f"{self.stage.name}: {fitted}")
         console.say(f"{self.stage.name}: {describe_kernels(spec.backbone, world.device, dtype)}")
         world.barrier()

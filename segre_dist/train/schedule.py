@@ -7,7 +7,7 @@ from segre_dist.config import Budget
 
 _PAPER_WARMUP = 3000
 _PAPER_PEAK = 2e-3 / _PAPER_WARMUP**0.5
-_SCRATCH_PEAK = 7e-4  # the original Transformer's
+_SCRATCH_PEAK = 7e-4  # the original Transformer's, for weights or adapters that are new
 
 
 def total_steps(budget: Budget, steps_per_epoch: int) -> int:
@@ -22,10 +22,10 @@ class Schedule:
     warmup: int
 
     @classmethod
-    def of(cls, budget: Budget, steps: int, from_scratch: bool = False) -> Self:
+    def of(cls, budget: Budget, steps: int, is_new: bool = False) -> Self:
         """A short run would never leave the paper's warm-up, so by default that shrinks and its peak stays."""
         warmup = max(1, min(_PAPER_WARMUP, steps // 10) if budget.warmup is None else budget.warmup)
-        return cls(budget.lr or (_SCRATCH_PEAK if from_scratch else _PAPER_PEAK) * warmup**0.5, warmup)
+        return cls(budget.lr or (_SCRATCH_PEAK if is_new else _PAPER_PEAK) * warmup**0.5, warmup)
 
     def rate(self, step: int) -> float:
         return self.lr * min(step**-0.5, step * self.warmup**-1.5)

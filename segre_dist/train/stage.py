@@ -7,6 +7,7 @@ from segre_dist.config import FROM_SCRATCH, Config, Judge, Reviser
 from segre_dist.data.overlap import Splits
 from segre_dist.decode.search import Search
 from segre_dist.model.folder import ModelFolder
+from segre_dist.model.spec import Lora
 from segre_dist.objectives import may_revise, note_keys, objective_class
 from segre_dist.objectives.base import Objective
 from segre_dist.store.run_folder import RunFolder, TrainState
@@ -32,7 +33,10 @@ class Stage:
         """The starting model as this stage trains it."""
         revises, model = self.objective.revises, self.config.model
         return self.start.with_spec(
-            revises=revises, revision_memory=model.revision_memory, drafts=model.drafts if revises else 1
+            revises=revises,
+            revision_memory=model.revision_memory,
+            drafts=model.drafts if revises else 1,
+            lora=Lora.of(model.lora),
         )
 
     @cached_property
@@ -75,7 +79,7 @@ class Stage:
     def schedule(self) -> Schedule:
         """Of a new run. A resumed one keeps its own."""
         is_random = self.config.model.name == FROM_SCRATCH and self.config.objective.name == "mle"
-        return Schedule.of(self.config.train, self.steps, is_random)
+        return Schedule.of(self.config.train, self.steps, is_random or bool(self.config.model.lora.rank))
 
     def is_over(self, state: TrainState) -> bool:
         patience = self.config.validation.patience

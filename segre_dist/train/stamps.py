@@ -21,7 +21,7 @@ def _settings(stage: Stage, result: Result, *searches: Search) -> Stamp:
         return stamp
     unused = set.intersection(*(set(search.unused_options()) for search in searches))
     stamp = stamp.resolved("decode.", searches[0]).without(*(f"decode.{option}" for option in unused))
-    return stamp | {"decode.early_stopping": searches[0].early_stopping}
+    return stamp | {f"decode.{key}": x for key, x in searches[0].of_checkpoint().items()}
 
 
 def _writing(stage: Stage) -> Search:

@@ -1,8 +1,6 @@
 """PEGASUS, whose layout a model from scratch has too."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 from segre_dist.model.backbones.bart import Bart
 from segre_dist.model.spec import Architecture
@@ -12,14 +10,14 @@ class Pegasus(Bart):
     title, stock_class = "PEGASUS", "PegasusForConditionalGeneration"
     computed = ("embed_positions.weight",)
 
-    def architecture(self, config: Mapping[str, Any]) -> Architecture:
+    def architecture(self) -> Architecture:
         return replace(
-            super().architecture(config),
+            super().architecture(),
             norm_first=True,
             embedding_norm=False,
             learned_positions=False,
             position_offset=0,
             has_first_token=False,
-            unknown_word_id=config.get("unknown_word_id"),
-            from_scratch=config.get("from_scratch", False),
+            unknown_word_id=self.config.get("unknown_word_id"),
+            from_scratch=self.config.get("from_scratch", False),
         )
