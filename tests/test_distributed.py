@@ -117,6 +117,7 @@ def test_a_rank_takes_its_gpu_from_those_that_it_was_given(monkeypatch, visible,
     chosen = []
     for name, stand_in in dict(is_available=lambda: True, device_count=lambda: len(visible.split(","))).items():
         monkeypatch.setattr(torch.cuda, name, stand_in)
+    monkeypatch.setattr(torch._C, "_cuda_getDeviceCount", torch.cuda.device_count, raising=False)
     monkeypatch.setattr(torch.cuda, "set_device", chosen.append)
     with join_world() as world:
         assert chosen == [world.device] == [torch.device("cuda", index)] and world.store is None

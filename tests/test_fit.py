@@ -50,7 +50,9 @@ def test_a_large_card_takes_the_whole_update_at_once_and_a_small_one_spends_noth
     assert not fitted(80, 8, "engine=zero3").replayed_tokens
 
 
-def test_a_gpu_that_torch_cannot_use_stops_the_job(monkeypatch):
+@pytest.mark.parametrize("after_deepspeed", ["0", "1"])
+def test_a_gpu_that_torch_cannot_use_stops_the_job(monkeypatch, after_deepspeed):
+    monkeypatch.setenv("PYTORCH_NVML_BASED_CUDA_CHECK", after_deepspeed)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.version, "cuda", "13.2")
     with pytest.raises(UserError, match=r"driver is older than its CUDA 13\.2"):

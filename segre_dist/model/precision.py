@@ -10,7 +10,8 @@ _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torc
 
 def default_device() -> torch.device:
     """A GPU that is there and cannot be used is an error, since a CPU would take a hundred times as long."""
-    if torch.cuda.is_available():
+    # Once DeepSpeed is imported, `is_available` asks only NVML.
+    if torch.cuda.is_available() and torch._C._cuda_getDeviceCount():
         return torch.device("cuda")
     if torch.version.cuda and torch.cuda.device_count():  # which NVML answers, whatever the driver's age
         raise UserError(
