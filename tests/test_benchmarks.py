@@ -1,6 +1,7 @@
 """The benchmark's two sides do the same work. Nothing here looks at a time."""
 
 import json
+import os
 import sys
 from functools import partial
 from importlib.util import find_spec
@@ -154,7 +155,7 @@ def test_a_goal_is_met_or_missed():
 def test_the_gpu_check_runs_through_on_a_cpu(tmp_path):
     output = tmp_path / "check.json"
     options = [f"OPTIONS=--output {output}", f"PYTHON={sys.executable}"]
-    table = command("make", "gpu-check", *options, cwd=ROOT, timeout=900).stdout
+    table = command("make", "gpu-check", *options, cwd=ROOT, timeout=900, env=os.environ | {"COLUMNS": "160"}).stdout
     rows = {row["name"]: row for row in json.loads(output.read_text())["rows"]}
     for engine in ENGINES:
         row = rows.pop(f"engine {engine}: last loss")

@@ -72,7 +72,7 @@ print(why_not_triton(torch.device("cpu")), len(Summarizer.from_pretrained({str(b
 def test_a_run_through_the_interpreter_equals_the_cpu_path(recipe, go, tmp_path):
     """From the search for candidates to the weights after two updates."""
     settings = ["data.limit.train=3", "train.steps=2", "decode.max_length=7", "objective.edit_weight=0.5"]
-    settings += ["data.validation=null", "data.test=null"]
+    settings += ["data.validation=null", "data.test=null", "model.dropout=0"]  # the fused norm draws other masks
     fused, environment = tmp_path / "fused", os.environ | {"TRITON_INTERPRET": "1"}
     command(sys.executable, "-m", "segre_dist", "train", recipe, f"output_dir={fused}", *settings, env=environment)
     plain = go(*settings)
