@@ -1,13 +1,14 @@
-"""These download bart-base and bart-large-cnn."""
+"""These download bart-base, bart-large-cnn, t5-small and flan-t5-small."""
 
+import hashlib
 import json
 import os
 
 import pytest
 import torch
-from transformers import AutoTokenizer, BartForConditionalGeneration, EncoderDecoderCache
+from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, BartForConditionalGeneration
 
-from conftest import CPU, ROOT, command
+from conftest import CPU, FIXTURES, ROOT, command
 from segre_dist import Summarizer
 from segre_dist.model.batch import PackedTexts
 from segre_dist.model.folder import ModelFolder
@@ -49,26 +50,29 @@ def test_bart_large_has_the_published_size_and_equal_encoders():
 
 @pytest.fixture(scope="module")
 def large():
-    stock, tokenizer = BartForConditionalGeneration.from_pretrained(LARGE), AutoTokenizer.from_pretrained(LARGE)
-    return stock, tokenizer, Summarizer.from_pretrained(LARGE, "float32")
+    return Summarizer.from_pretrained(LARGE, "float32")
 
 
 @pytest.mark.parametrize("beams", [1, 4, 16])
-def test_real_articles_equal_transformers_in_any_batch_and_order(real_data, large, monkeypatch, beams):
-    """SEGRE_TEST_ARTICLES sets how many are compared."""
-    # One article's beams have the same source keys, and `generate` spends most of its time on reordering those.
-    monkeypatch.setattr(
-        EncoderDecoderCache, "reorder_cache", lambda x, order: x.self_attention_cache.reorder_cache(order)
-    )
-    rows = read_jsonl(real_data / "cnndm" / "test.jsonl")[: int(os.environ.get("SEGRE_TEST_ARTICLES", 3))]
-    documents = [row["document"] for row in rows]
-    stock, tokenizer, summarizer = large
-    inputs = [tokenizer(document, truncation=True, max_length=1024, return_tensors="pt") for document in documents]
-    wanted = [tokenizer.decode(stock.generate(**one, num_beams=beams)[0], skip_special_tokens=True) for one in inputs]
-    assert [summary.text for summary in summarizer.summarize(documents, beams=beams)] == wanted
-    assert [summary.text for summary in summarizer.summarize(documents[::-1], beams=beams, batch_size=2)] == wanted[
-        ::-1
-    ]
+def test_real_articles_equal_transformers_in_any_batch_and_order(real_data, large, beams):
+    """oracles/real_articles.py stores its texts' hashes."""
+    wanted = json.loads((FIXTURES / "real_articles.json").read_text())[str(beams)]
+    documents = [row["document"] for row in read_jsonl(real_data / "cnndm" / "test.jsonl")[: len(wanted)]]
+    for order, size in ((1, None), (-1, 2)):
+        found = large.summarize(documents[::order], beams=beams, batch_size=size)
+        assert [hashlib.sha256(summary.text.encode()).hexdigest() for summary in found] == wanted[::order]
+
+
+@pytest.mark.parametrize("name", ["google-t5/t5-small", "google/flan-t5-small"])
+def test_t5_equals_transformers(name):
+    stock, tokenizer = AutoModelForSeq2SeqLM.from_pretrained(name), AutoTokenizer.from_pretrained(name)
+    task = dict(stock.config.task_specific_params["summarization"])
+    documents = [row["document"] for row in read_jsonl(ROOT / "recipes" / "demo_data" / "test.jsonl")[:2]]
+    prefix, summarizer = task.pop("prefix"), Summarizer.from_pretrained(name, "float32")
+    for document, found in zip(documents, summarizer.summarize(documents), strict=True):
+        [wanted] = stock.generate(**tokenizer(prefix + document, return_tensors="pt"), **task)
+        assert found.versions[0].tokens == wanted[1:].tolist()
+        assert found.text == tokenizer.decode(wanted, skip_special_tokens=True)
 
 
 def test_fetch_gets_all_that_an_offline_job_needs(tmp_path):
