@@ -51,6 +51,7 @@ def show(result: str = "") -> None:
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     table = Table(*header, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    table.columns[0].overflow = "fold"  # since names may differ only at their ends
     for column in table.columns[1:]:
         column.justify = "right"
     for row in rows:

@@ -14,7 +14,7 @@ from segre_dist.config import Config
 from segre_dist.config.objectives import AnyObjectiveConfig
 from segre_dist.config.section import Section
 from segre_dist.errors import UserError, suggestion
-from segre_dist.shipped import shipped
+from segre_dist.shipped import own_or_shipped, shipped
 from segre_dist.store.atomic import atomic_file
 from segre_dist.store.migrate import EARLIER_DEFAULTS, is_implied_smoothing
 from segre_dist.store.run_folder import saved_settings
@@ -119,7 +119,7 @@ def find_shipped(name: str, folder: Path, kind: Literal["recipe", "sweep"]) -> P
     if (folder / name).is_file():
         return folder / name
     if name in names:
-        return names[name]
+        return own_or_shipped(_SHIPPED[kind], names[name].name)
     raise UserError(f"{name} is neither a file nor a shipped {kind}. {suggestion(name, names)}")
 
 
@@ -127,6 +127,8 @@ def read_yaml(path: Path) -> yaml.Node | None:
     try:
         with path.open("rb") as stream:
             return yaml.compose(stream, yaml.SafeLoader)
+    except RecursionError:
+        raise UserError(f"{path} is nested too deeply.") from None
     except yaml.YAMLError as error:
         raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
 
@@ -138,7 +140,10 @@ def entries(node: yaml.Node | None, path: Path) -> Iterator[tuple[str, yaml.Node
     if not isinstance(node, yaml.MappingNode):
         raise UserError(f"{path}:{node.start_mark.line + 1}: expected lines such as `seed: 1`.")
     for name, value in node.value:
-        yield str(name.value), value, f"{path}:{name.start_mark.line + 1}"
+        where = f"{path}:{name.start_mark.line + 1}"
+        if not isinstance(name, yaml.ScalarNode):
+            raise UserError(f"{where}: a key must be a name, not a list or a mapping.")
+        yield name.value, value, where
 
 
 def setting_of(key: str, node: yaml.Node, origin: str, path: Path) -> Setting:

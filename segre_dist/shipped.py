@@ -15,6 +15,11 @@ def shipped(folder: str) -> Path:
     return package / folder if (package / folder).is_dir() else package.parent / folder
 
 
+def own_or_shipped(folder: str, name: str) -> Path:
+    """The user's copy in the working directory comes first."""
+    return own.resolve() if (own := Path(folder, name)).is_file() else shipped(folder) / name
+
+
 def copy_out(folder: Path) -> tuple[list[Path], list[Path]]:
     """The files that it wrote, and those that it left as they were."""
     copied, kept = [], []

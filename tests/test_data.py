@@ -87,7 +87,7 @@ def test_long_texts_are_cut_and_counted(load, tokenizer, capsys):
         (b'{"document": "a", "summary": " \\n"}', "the summary is blank"),
         (b'{"document": null, "summary": "a"}', "the document is blank"),
         (b'{"body": "a", "summary": "a"}', "no field 'document' or .* are: body, summary. .*data.columns.document"),
-        (b'{"document": ["a"], "summary": "a"}', "document must be text"),
+        (b'{"document": ["a", 1], "summary": "a"}', "document must be text"),
         (b'{"Document": "a", "DOCUMENT": "b", "summary": "a"}', "both 'Document' and 'DOCUMENT'"),
         (b'{"document": "\\ud83d", "summary": "a"}', "document holds half of a surrogate pair"),
         (b'{"document": "caf\xe9", "summary": "a"}', "the text is not UTF-8"),

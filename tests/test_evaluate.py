@@ -66,7 +66,7 @@ def test_a_baseline_is_matched_by_id(predictions, tmp_path):
     unnamed = [{key: row[key] for key in ("prediction", "reference")} for row in rows]
     with pytest.raises(UserError, match=r"other.jsonl:1 has another reference than .*predictions.jsonl:1"):
         evaluate(predictions, "--baseline", write_jsonl(tmp_path / "other.jsonl", unnamed))
-    with pytest.raises(UserError, match="3 predictions, and the baseline has 2"):
+    with pytest.raises(UserError, match="3 documents, and the baseline has 2"):
         evaluate(predictions, "--baseline", write_jsonl(tmp_path / "other.jsonl", rows[:2]))
 
 
@@ -98,7 +98,7 @@ def test_bad_input_is_named(predictions, lines, tmp_path):
         ([out, "--references", lines("none", [])], "none holds no references"),
         ([ref, "--references", out], "out:2: the reference is blank"),
         ([tmp_path / "latin", "--references", ref], "latin:3: the text is not UTF-8"),
-        ([predictions, "--references", ref], "holds JSON Lines"),
+        ([out, "--references", ref, "--documents", predictions], "holds JSON Lines"),
         ([out], "out:1: not valid JSON.*--references"),
         ([out, "--references", ref, "--metrics", "novelty"], "out:1: novelty needs the document"),
         ([out, "--references", ref, "--metrics", "ece"], "out:1: ece needs .* logprobs"),

@@ -8,6 +8,7 @@ import csv
 import re
 import shlex
 import shutil
+from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
@@ -61,6 +62,10 @@ def workplace(tmp_path, monkeypatch):
     for name, header in {"mine.csv": ["text", "summary"], "news.csv": ["body", "lead"]}.items():
         with (tmp_path / name).open("w") as stream:
             csv.writer(stream).writerows([header, *([x["document"], x["summary"]] for x in random_rows(20))])
+    with (tmp_path / "three_references.csv").open("w") as stream:
+        three = ([x["document"], x["summary"], "a b", "c"] for x in rows)
+        csv.writer(stream).writerows([["dialogue", "summary1", "summary2", "summary3"], *three])
+    (tmp_path / "three.yaml").write_text(*blocks(ROOT / "docs" / "comparing.md", "yaml"))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(stopping, "listen", lambda: None)  # which would take over pytest's signals
 
@@ -76,7 +81,8 @@ def test_the_manuals_commands_and_code_run():
             verbs.add(arguments[0])
         for code in blocks(page, "python"):
             exec(code, {"text": "a b c"})
-    assert verbs >= {"run", "summarize", "evaluate", "report", "sweep", "fetch", "copy"}
+    assert verbs >= {"run", "summarize", "evaluate", "report", "sweep", "fetch", "copy", "compare"}
+    assert Path("tables/three.tex").read_text().count(" & 2 & ") == 3
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -86,10 +86,10 @@ def test_a_document_that_stopped_early_counts_in_later_revisions():
 
 def test_the_command_counts_text_without_words_and_keeps_it_in_the_mean(tmp_path):
     rows = [dict(prediction=p, reference=r) for p, r in [("a b", ["a b"]), ("", "a"), ("नमस्ते", "नमस्ते"), ("a b", "a b")]]
-    done = command("segre", "evaluate", write_jsonl(tmp_path / "p.jsonl", rows), "--json", "--metrics", "rouge")
+    done = command("segre", "evaluate", write_jsonl(tmp_path / "p.jsonl", rows), "--json", "--tokenizer", "ptb")
     assert [json.loads(done.stdout)[metric] for metric in METRICS] == [50, 50, 50]
     assert "2 of 4 predictions" in done.stderr and "1 of 4 references" in done.stderr
-    assert "50.00" in command("segre", "evaluate", tmp_path / "p.jsonl").stdout
+    assert "75.00" in command("segre", "evaluate", tmp_path / "p.jsonl").stdout  # by default the Hindi counts
 
 
 @pytest.mark.parametrize(

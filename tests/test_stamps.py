@@ -37,6 +37,9 @@ model.scratch.tokens words -; model.scratch.vocabulary 9 -; model.scratch.width 
 model.scratch.heads 2 -;
 data.train other.jsonl -; data.validation other.jsonl -; data.test other.jsonl -; data.holdout.validation 0.3 -;
 data.holdout.test 0.3 -; data.holdout.seed 1 -; data.columns.document summary -; data.columns.summary id -;
+data.columns.id id -; data.columns.lists sentences -; data.validation_columns.document summary -;
+data.validation_columns.summary id -; data.validation_columns.id id -; data.test_columns.document summary -;
+data.test_columns.summary id -; data.test_columns.id id -; rouge.tokenizer unicode wvp; rouge.references max vp;
 data.config x -; data.limit.train 2 -; data.limit.validation 1 -; data.limit.test 1 -; data.skip_blank true -;
 data.overlap drop -; data.lowercase true cwvp; data.max_source_length 100 cwvp; data.truncation head_tail cwvp;
 data.max_summary_length 4 cw;

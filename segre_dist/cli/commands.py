@@ -14,7 +14,7 @@ from typing import Annotated, get_args
 import typer
 
 from segre_dist import stopping
-from segre_dist.cli import cluster, doctor, files, scoring, summarize
+from segre_dist.cli import cluster, compare, doctor, files, scoring, summarize
 from segre_dist.config import Config, Split
 from segre_dist.data.splits import open_split
 from segre_dist.errors import UserError
@@ -27,6 +27,7 @@ from segre_dist.recipe import load_config
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(summarize.app)
 app.add_typer(scoring.app)
+app.add_typer(compare.app)
 app.add_typer(cluster.app)
 app.add_typer(doctor.app)
 app.add_typer(files.app)

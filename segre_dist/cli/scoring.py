@@ -1,10 +1,10 @@
 """The commands that judge finished text."""
 
 __lazy_modules__ = [
-    "segre_dist.readers.lines",
+    "segre_dist.readers.columns",
     "segre_dist.metrics",
     "segre_dist.metrics.output",
-    "segre_dist.metrics.predictions",
+    "segre_dist.metrics.inputs",
     "segre_dist.report.run",
     "segre_dist.store.run_folder",
     "segre_dist.sweep.report",
@@ -12,25 +12,24 @@ __lazy_modules__ = [
 
 import json
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 
 from segre_dist import console
+from segre_dist.config import Combine, Lists, WordSplitter
 from segre_dist.errors import UserError
-from segre_dist.metrics import registry, scores, text_files
+from segre_dist.metrics import registry, scores
+from segre_dist.metrics.inputs import read_beside, read_scored
 from segre_dist.metrics.output import as_json as json_of
 from segre_dist.metrics.output import show, warn_of_wordless, write_documents
-from segre_dist.metrics.predictions import paired, read_predictions
 from segre_dist.metrics.settings import Settings
-from segre_dist.readers.lines import File
+from segre_dist.readers.columns import Columns
 from segre_dist.report.run import write_run_report
 from segre_dist.store.run_folder import RunFolder, SweepFolder
 from segre_dist.sweep.report import write_sweep_report
 
 app = typer.Typer()
-
-_JSON_SUFFIXES = (".jsonl", ".json")
 
 
 def _input(help: str) -> Any:
@@ -44,22 +43,23 @@ def evaluate(
         typer.Argument(
             exists=True,
             dir_okay=False,
-            help='JSON Lines with a "prediction" and a "reference" in each row, or plain text with --references.',
+            help='Rows with a "prediction" and a "reference", in any format, or plain text with --references.',
         ),
     ],
     metrics: Annotated[
         str,
         typer.Option(
-            help="Such as rouge,ece. Also bertscore, bartscore, levenshtein, novelty, repetition, length, all."
+            help="Such as rouge,ece. Also rougeL, chrf, bertscore, bartscore, levenshtein, novelty, repetition, all."
         ),
     ] = "rouge",
     references: Annotated[
-        list[Path] | None, _input("Plain text with a reference on each line. May be repeated.")
+        list[Path] | None, _input("A data file, or plain text with a reference on each line, which may be repeated.")
     ] = None,
     documents: Annotated[Path | None, _input("Plain text with a document on each line, for novelty.")] = None,
-    baseline: Annotated[
-        Path | None, _input("Another system's output, for a paired test: .jsonl or plain text.")
-    ] = None,
+    baseline: Annotated[list[Path] | None, _input("Another system's output, for a paired test.")] = None,
+    summary_column: Annotated[str | None, typer.Option(metavar="NAME", help="If it has no usual name.")] = None,
+    lists: Annotated[Lists | None, typer.Option(help="What a list in that column holds.")] = None,
+    combine: Annotated[Combine, typer.Option(help="How ROUGE takes several references.")] = "pooled",
     output: Annotated[
         Path | None, typer.Option(dir_okay=False, help="Write each document's scores to this file.")
     ] = None,
@@ -69,8 +69,8 @@ def evaluate(
         bool, typer.Option(help="Split raw text into sentences and tokens before ROUGE, as papers do.")
     ] = True,
     tokenizer: Annotated[
-        Literal["ptb", "ascii", "unicode"] | None,
-        typer.Option(help="ROUGE's words. By default ptb, or unicode for references in another script."),
+        WordSplitter | None,
+        typer.Option(help="ROUGE's words. By default ptb, or unicode for references in another language."),
     ] = None,
     join_lines: Annotated[
         bool, typer.Option("--join-lines", help="Give BERTScore and BARTScore a space for each line break.")
@@ -85,30 +85,18 @@ def evaluate(
 ) -> None:
     """Score predictions, with an interval for each number and a row for each revision."""
     names = registry.parse_metrics(metrics)
-    inputs = [path for path in (predictions, *(references or ()), documents, baseline) if path]
+    inputs = [path for path in (predictions, *(references or ()), documents, *(baseline or ())) if path]
     if output and output.exists() and any(map(output.samefile, inputs)):
         raise UserError(f"--output {output} would overwrite an input.")
-    if documents and not references:
-        raise UserError("--documents goes with --references. In JSON Lines, each row holds its own document.")
-    fields = registry.needed_fields(names)
-    if references:
-        rows = text_files.read_text_files(predictions, references, documents)
-    else:
-        try:
-            rows = list(read_predictions(predictions, fields))
-        except UserError as error:
-            if File.at(predictions).suffix in _JSON_SUFFIXES:
-                raise
-            raise UserError(f"{error} For plain text, give --references.") from None
-    others = None
-    if baseline and File.at(baseline).suffix in _JSON_SUFFIXES:
-        others = paired(rows, list(read_predictions(baseline, fields - {"document"})))
-    elif baseline:
-        others = text_files.read_text_baseline(baseline, rows)
-
+    if baseline and len(baseline) > 1:
+        raise UserError("There is one --baseline. For a table of several systems, use segre compare.")
+    fields, columns = registry.needed_fields(names), Columns(None, summary_column, "--{}-column NAME", None, lists)
+    rows = read_scored(predictions, references or (), documents, fields, columns)
+    others = read_beside(baseline[0], rows, fields) if baseline else None
     settings = Settings(
         split=split,
         tokenizer=tokenizer,
+        combine=combine,
         join_lines=join_lines,
         bertscore_model=bertscore_model,
         bertscore_layer=bertscore_layer,

@@ -16,7 +16,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 import typer
 
 from segre_dist.cli.summarizing import summarize_inputs
-from segre_dist.config import DecodeOptions, Truncation
+from segre_dist.config import DecodeOptions, Lists, Truncation
 from segre_dist.errors import UserError
 from segre_dist.readers.columns import Columns
 from segre_dist.readers.inputs import STANDARD_INPUT, Inputs
@@ -68,13 +68,15 @@ def summarize(
     lines: Annotated[bool, typer.Option("--lines", help="Plain text has one document on each line.")] = False,
     document_column: Annotated[str | None, typer.Option(metavar="NAME", help="If it has no usual name.")] = None,
     summary_column: Annotated[str | None, typer.Option(metavar="NAME", help="The same for the references.")] = None,
+    id_column: Annotated[str | None, typer.Option(metavar="NAME", help="The same for the ids.")] = None,
+    lists: Annotated[Lists | None, typer.Option(help="What a list in the summary's column holds.")] = None,
     **given: Any,
 ) -> None:
     """Summarize documents. Options mean what they do in transformers, and default to the checkpoint's."""
     options = checked(DecodeOptions, given)
     if not inputs and sys.stdin.isatty():
         raise UserError("Name a file to summarize, or pipe text in. To type it, name - and end with Ctrl-D.")
-    columns = Columns(document_column, summary_column, "--{}-column NAME")
+    columns = Columns(document_column, summary_column, "--{}-column NAME", id_column, lists)
     with Inputs(inputs or [STANDARD_INPUT], columns, lines) as documents:
         reading, languages = (truncation, max_source_length, prefix), (source_language, target_language)
         summarize_inputs(

@@ -28,6 +28,9 @@ Reviser = Literal["edit", "generate"]
 Judge = Literal["source", "source+draft"]
 Candidates = Literal["beams", "samples"]
 Truncation = Literal["head", "head_tail", "chunks"]
+Lists = Literal["sentences", "references"]
+WordSplitter = Literal["ptb", "ascii", "unicode"]
+Combine = Literal["pooled", "max", "mean"]
 Overlap = Literal["stop", "drop", "keep"]
 Freeze = Literal["nothing", "encoder"]
 
@@ -122,7 +125,31 @@ class ColumnNames(Section):
     document: str | None = None
     """Default: the first of `document`, `article`, `text`, `dialogue`, `source` and `src` that the data has."""
     summary: str | None = None
-    """Default: the first of `summary`, `highlights`, `reference`, `target`, `tgt` and `abstract`."""
+    """Default: the first of `summary`, `highlights`, `reference`, `target`, `tgt` and `abstract`, also numbered."""
+    id: str | None = None
+    """Default: `id`, or else the row's position."""
+    lists: Lists | None = None
+    """Whether a list of summaries holds one's `sentences` or several `references`, where that is not plain."""
+
+
+class SplitColumns(Section):
+    affects = _HASHED
+
+    document: str | None = None
+    """If this split's differs from `data.columns.document`."""
+    summary: str | None = None
+    """The same for the summary."""
+    id: str | None = None
+    """And for the id."""
+
+
+class RougeConfig(Section):
+    affects = Affects("validation", "predictions")
+
+    tokenizer: Annotated[WordSplitter | None, Affects("weights", "validation", "predictions")] = None
+    """ROUGE's words: `ptb`, `ascii` or `unicode`. Default: `ptb` for English references, and else `unicode`."""
+    references: Combine = "pooled"
+    """Over several references: their `pooled` counts, or the `max` or the `mean` of their scores."""
 
 
 class Holdout(Section):
@@ -145,6 +172,8 @@ class DataConfig(Section):
     """The same for testing. Without it, `segre run` ends after training."""
     holdout: Holdout = Holdout()
     columns: ColumnNames = ColumnNames()
+    validation_columns: SplitColumns = SplitColumns()
+    test_columns: SplitColumns = SplitColumns()
     config: Annotated[str | None, _HASHED] = None
     """The configuration of a Hugging Face data set, such as `3.0.0`."""
     limit: Limits = Limits()
@@ -357,6 +386,7 @@ class Config(Section):
     train: TrainConfig = TrainConfig()
     validation: ValidationConfig = ValidationConfig()
     decode: DecodeConfig = DecodeConfig()
+    rouge: RougeConfig = RougeConfig()
 
     @field_validator("objective", mode="before")
     @classmethod

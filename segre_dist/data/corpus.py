@@ -18,6 +18,7 @@ SCHEMA = pa.schema(
         "key": pa.int64(),
         "document": pa.string(),
         "summary": pa.string(),
+        "others": pa.list_(pa.string()),
         "source": TOKENS,
         "source_lost": pa.int32(),
         "reference": TOKENS,
@@ -54,6 +55,10 @@ class Corpus:
 
     def summary(self, index: int) -> str:
         return self._cell("summary", index).as_py()
+
+    def summaries(self, index: int) -> list[str]:
+        """All references. Training takes the first."""
+        return [self.summary(index), *self._cell("others", index).as_py()]
 
     def source(self, index: int) -> Text:
         return self._text("source", index)

@@ -11,14 +11,17 @@ from segre_dist.readers.sources import Source, open_source
 from segre_dist.store.records import digest
 
 
-def columns_of(data: DataConfig) -> Columns:
-    return Columns(data.columns.document, data.columns.summary)
+def columns_of(data: DataConfig, split: Split = "train") -> Columns:
+    names = data.columns.model_dump()
+    if split != "train":
+        names |= getattr(data, f"{split}_columns").model_dump(exclude_none=True)
+    return Columns(names["document"], names["summary"], chosen_id=names["id"], lists=names["lists"])
 
 
 def open_split(data: DataConfig, split: Split) -> Source:
     own = split if getattr(data, split) else "train"
     try:
-        source = open_source(getattr(data, own), own, columns_of(data), data.config)
+        source = open_source(getattr(data, own), own, columns_of(data, split), data.config)
     except UserError as error:
         raise type(error)(f"data.{own}: {error}") from None
     holdout = data.holdout
@@ -42,4 +45,8 @@ def _share(source: Source, data: DataConfig, split: Split) -> Iterator[Row]:
     own = set(shares[split])
     for position, (row, key) in enumerate(zip(source.rows(), keys, strict=True)):
         if key in own:
-            yield row if row.id() is not None else replace(row, fields={**row.fields, "id": str(position)})
+            yield (
+                row
+                if columns.id(row) is not None
+                else replace(row, fields={**row.fields, columns.ids[0]: str(position)})
+            )

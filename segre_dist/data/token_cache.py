@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 from itertools import islice
@@ -18,11 +19,11 @@ from segre_dist.data.splits import columns_of, open_split
 from segre_dist.data.tokenizer import Tokenizer
 from segre_dist.errors import UserError
 from segre_dist.readers.columns import document_key
-from segre_dist.readers.sources import Source
+from segre_dist.readers.sources import Source, is_hub_name
 from segre_dist.store.records import Record, digest
 from segre_dist.store.tables import is_whole, open_table, write_table
 
-VERSION = 3
+VERSION = 4
 _CHUNK_ROWS, _CHUNK_CHARACTERS = 512, 4_000_000
 
 
@@ -31,6 +32,7 @@ class _Example(NamedTuple):
     where: str
     document: str
     summary: str
+    others: list[str]  # further references
 
 
 @dataclass
@@ -69,6 +71,13 @@ def load_corpus(data: DataConfig, split: Split, tokenizer: Tokenizer, summary_li
     return corpus
 
 
+def check_files(data: DataConfig) -> None:
+    """Reads every row that a run would, apart from the hub's."""
+    for split in filter(data.has, get_args(Split)):
+        if not is_hub_name(location := getattr(data, split) or data.train) or Path(location).exists():
+            deque(islice(_examples(open_split(data, split), split, data, _Facts()), getattr(data.limit, split)), 0)
+
+
 def _describe(corpus: Corpus, split: Split, facts: _Facts, source_limit: int, summary_limit: int) -> None:
     lost = corpus.lost("source")
     notes = [f"{len(corpus):,} documents", f"{np.count_nonzero(lost):,} cut to {source_limit:,} tokens"]
@@ -88,9 +97,9 @@ def _describe(corpus: Corpus, split: Split, facts: _Facts, source_limit: int, su
 
 
 def _examples(source: Source, split: Split, data: DataConfig, facts: _Facts) -> Iterator[_Example]:
-    columns, ids = columns_of(data), set()
+    columns, ids = columns_of(data, split), set()
     for position, row in enumerate(source.rows()):
-        document, summary = columns.document(row), columns.summary(row)
+        document, (summary, *others) = columns.document(row), columns.references(row)
         if not (document.strip() and summary.strip()):
             if not data.skip_blank:
                 blank = "summary" if document.strip() else "document"
@@ -100,11 +109,11 @@ def _examples(source: Source, split: Split, data: DataConfig, facts: _Facts) -> 
             # Published test scores are over every row.
             if split != "test":
                 continue
-        if (id := str(position if row.id() is None else row.id())) in ids:
+        if (id := str(position if (own := columns.id(row)) is None else own)) in ids:
             facts.repeated_ids += 1
             facts.first_repeated = facts.first_repeated or row.where
         ids.add(id)
-        yield _Example(id, row.where, document, summary)
+        yield _Example(id, row.where, document, summary, others)
 
 
 def _chunks(examples: Iterable[_Example]) -> Iterator[list[_Example]]:
@@ -129,7 +138,8 @@ def _tokenised(
         sources = tokenizer.encode(columns["document"], source_limit)
         references = tokenizer.encode_summaries(columns["summary"], summary_limit, columns["document"], source_limit)
         for one, source in zip(chunk, sources, strict=True):
-            content.update(json.dumps([one.id, one.summary, len(source.tokens)]).encode() + source.tokens.tobytes())
+            described = json.dumps([one.id, one.summary, len(source.tokens), *one.others])
+            content.update(described.encode() + source.tokens.tobytes())
             text.update(json.dumps(one.document).encode())
         for column, texts in (("source", sources), ("reference", references)):
             columns |= {column: [text.tokens for text in texts], f"{column}_lost": [text.lost for text in texts]}

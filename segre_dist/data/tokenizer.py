@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, get_args
 
@@ -16,6 +16,8 @@ from segre_dist.store.records import digest
 
 Tokens = NDArray[np.int32]
 Frame = tuple[tuple[int, ...], tuple[int, ...]]  # the ids before and after a text
+_END_CHARACTERS = 100_000
+_MARGIN = 256  # tokens beside a cut, which may have changed by it
 _SAMPLE = "A b  c , isn 't it ?\nCaf\u00e9 \ufb01ne 12."
 
 
@@ -107,7 +109,7 @@ class Tokenizer:
     def encode(self, texts: Sequence[str], limit: int) -> list[Text]:
         """For documents. One longer than `limit` is cut and keeps its frame."""
         if self.copied_unknown is None:
-            return [self._text(ids, limit, is_source=True) for ids in self._ids([self.prefix + text for text in texts])]
+            return self._texts([self.prefix + text for text in texts], limit, is_source=True)
         return [self._with_copies(text, self._unknown_words(text), limit) for text in texts]
 
     def encode_summaries(
@@ -119,7 +121,7 @@ class Tokenizer:
         """
         texts = [" ".join(text.split()) for text in texts]
         if self.copied_unknown is None:
-            return [self._text(ids, limit) for ids in self._ids(texts)]
+            return self._texts(texts, limit)
         pairs = zip(texts, documents, strict=True)
         return [self._with_copies(text, self._unknown_words(one, source_limit), limit) for text, one in pairs]
 
@@ -152,6 +154,25 @@ class Tokenizer:
 
     def _room(self, limit: int, frame: Frame) -> int:
         return limit - sum(map(len, frame))
+
+    def _texts(self, texts: Sequence[str], limit: int, is_source: bool = False) -> list[Text]:
+        """Tokenising takes hundreds of bytes for each character, so of a very long text only the ends are read."""
+        size = max(_END_CHARACTERS, 8 * limit)
+        whole = self._ids([text for text in texts if len(text) <= 2 * size])
+        return [
+            self._text(next(whole), limit, is_source) if len(x) <= 2 * size else self._ends(x, size, limit, is_source)
+            for x in texts
+        ]
+
+    def _ends(self, text: str, size: int, limit: int, is_source: bool) -> Text:
+        """The tokens in between are estimated from these."""
+        while 2 * size < len(text):
+            head, tail = self._ids([text[:size], text[-size:]])
+            if min(len(head), len(tail)) > limit + _MARGIN:
+                found, between = self._text(head + tail, limit, is_source), len(text) / (2 * size) - 1
+                return replace(found, lost=found.lost + round(between * (len(head) + len(tail))))
+            size *= 2
+        return self._text(next(self._ids([text])), limit, is_source)
 
     def _text(self, ids: list[int], limit: int, is_source: bool = False) -> Text:
         frame = self._source_frame if is_source else self._summary_frame

@@ -11,6 +11,7 @@ from segre_dist.errors import UserError
 from segre_dist.metrics import ter
 from segre_dist.metrics.bootstrap import Array
 from segre_dist.metrics.predictions import Choices
+from segre_dist.readers.marks import with_line_breaks
 
 _SPACE = "\u0120"  # how a byte-level vocabulary writes it
 BINS = 10
@@ -65,7 +66,7 @@ class Calibration:
     def sums(self, text: str, choices: Choices, references: Sequence[str], where: str) -> Array:
         """`binned` for one text, against the reference that takes the fewest edits. Special tokens do not count."""
         known = all(token in self._spaced for token in choices.tokens)
-        if not known or "".join(self._tokenizer.decode(choices.tokens).split()) != "".join(text.split()):
+        if not known or _letters(self._tokenizer.decode(choices.tokens)) != _letters(text):
             raise UserError(
                 f"{where}: in the vocabulary of {self._model}, the tokens do not spell the text. "
                 "Name the model that wrote them with --model."
@@ -79,3 +80,7 @@ class Calibration:
         text = " ".join(reference.split())
         tokens = self._tokenizer.encode(text.lower() if self._lowercase else text, add_special_tokens=False).ids
         return [self._spaced[token] for token in tokens]
+
+
+def _letters(text: str) -> str:
+    return "".join(with_line_breaks(text).split())

@@ -8,21 +8,23 @@ __lazy_modules__ = [
 ]
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from segre_dist import console
+from segre_dist.config import WordSplitter
 from segre_dist.errors import UserError, suggestion
-from segre_dist.metrics import calibration, ngrams, rouge
+from segre_dist.metrics import calibration, chrf, ngrams, rouge
 from segre_dist.metrics.bartscore import BartScore
 from segre_dist.metrics.bertscore import BertScore
 from segre_dist.metrics.bootstrap import Array, Column
 from segre_dist.metrics.levenshtein import SIGNATURE, distance
 from segre_dist.metrics.predictions import Choices, Field, Prediction
 from segre_dist.metrics.settings import Settings
-from segre_dist.metrics.words import WordSplitter, is_other_script, unicode_words
+from segre_dist.metrics.words import is_other_language, unicode_words
 
 
 class Output(NamedTuple):
@@ -37,6 +39,7 @@ class Output(NamedTuple):
 class Measure(NamedTuple):
     label: str
     digits: int = 2
+    better: int = 1  # -1 if lower is, and 0 if neither
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,7 @@ def rouge_tokenizer(predictions: Sequence[Prediction], settings: Settings) -> Wo
     """It follows from the references alone, so that all systems on one test set are scored alike."""
     if settings.tokenizer:
         return settings.tokenizer
-    if is_other_script([" ".join(one.references) for one in predictions]):
+    if is_other_language([" ".join(one.references) for one in predictions]):
         return "unicode"
     return "ptb" if settings.split else "ascii"
 
@@ -77,10 +80,32 @@ def _each(outputs: Iterable[Output], score: Callable[[Output], Any]) -> list[Any
     return found
 
 
+def _combined(text: str, references: Sequence[str], settings: Settings) -> Sequence[float]:
+    """The maximum is each measure's own."""
+    scored = partial(rouge.rouge, text, split=settings.split, tokenizer=cast(WordSplitter, settings.tokenizer))
+    if settings.combine == "pooled" or len(references) == 1:
+        return scored(references)
+    return getattr(np, settings.combine)([scored([one]) for one in references], axis=0)
+
+
 def _rouge(outputs: Sequence[Output], settings: Settings) -> Scored:
-    tokenizer = rouge_tokenizer([one.of for one in outputs], settings)
-    values = _each(outputs, lambda one: rouge.rouge(one.text, one.of.references, settings.split, tokenizer))
-    return Scored(rouge.signature(settings.split, tokenizer), _means(values))
+    values = _each(outputs, lambda one: _combined(one.text, one.of.references, settings))
+    return Scored(
+        rouge.signature(settings.split, cast(WordSplitter, settings.tokenizer), settings.combine), _means(values)
+    )
+
+
+def _rouge_l(outputs: Sequence[Output], settings: Settings) -> Scored:
+    def score(one: Output) -> Sequence[float]:
+        text, *references = (x.replace("\n", " ") for x in (one.text, *one.of.references))
+        return _combined(text, references, replace(settings, split=False))[2:]
+
+    return Scored(f"rougeL|tokens:{settings.tokenizer}|references:{settings.combine}", _means(_each(outputs, score)))
+
+
+def _chrf(outputs: Sequence[Output], settings: Settings) -> Scored:
+    counts = _each(outputs, lambda one: chrf.counts(one.text, one.of.references))
+    return Scored(chrf.SIGNATURE, [Column(np.array(counts), chrf.score)])
 
 
 def _length(outputs: Sequence[Output], settings: Settings) -> Scored:
@@ -163,19 +188,21 @@ METRICS = {
     "rouge": Metric(
         _rouge, {"rouge1": Measure("ROUGE-1"), "rouge2": Measure("ROUGE-2"), "rougeLsum": Measure("ROUGE-Lsum")}
     ),
-    "length": Metric(_length, {"words": Measure("words", 1)}),
+    "rougel": Metric(_rouge_l, {"rougeL": Measure("ROUGE-L")}),
+    "chrf": Metric(_chrf, {"chrf": Measure("chrF")}),
+    "length": Metric(_length, {"words": Measure("words", 1, 0)}),
     "levenshtein": Metric(
         _levenshtein,
         {
-            "levenshtein": Measure("distance to reference", 3),
-            "levenshtein_previous": Measure("distance to previous", 3),
+            "levenshtein": Measure("distance to reference", 3, -1),
+            "levenshtein_previous": Measure("distance to previous", 3, 0),
         },
     ),
-    "novelty": Metric(_novelty, {f"novel{n}": Measure(f"novel {n}-grams") for n in ngrams.SIZES}, "document"),
-    "repetition": Metric(_repetition, {f"repeated{n}": Measure(f"repeated {n}-grams") for n in ngrams.SIZES}),
+    "novelty": Metric(_novelty, {f"novel{n}": Measure(f"novel {n}-grams", 2, 0) for n in ngrams.SIZES}, "document"),
+    "repetition": Metric(_repetition, {f"repeated{n}": Measure(f"repeated {n}-grams", 2, -1) for n in ngrams.SIZES}),
     "ece": Metric(
         _ece,
-        {"ece": Measure("ECE", 4), "accuracy": Measure("accuracy", 4), "confidence": Measure("confidence", 4)},
+        {"ece": Measure("ECE", 4, -1), "accuracy": Measure("accuracy", 4), "confidence": Measure("confidence", 4, 0)},
         "tokens",
     ),
     "bertscore": Metric(

@@ -5,9 +5,10 @@ from functools import lru_cache
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
+from segre_dist.config import Combine, WordSplitter
 from segre_dist.metrics.sentences import sentences_of
 from segre_dist.metrics.stemmer import stem
-from segre_dist.metrics.words import WORDS, WordSplitter
+from segre_dist.metrics.words import WORDS
 
 Sentences = list[list[str]]
 
@@ -25,9 +26,12 @@ def mean_rouge(scores: Mapping[str, Any]) -> Any:
     return sum(scores[name] for name in Rouge._fields) / len(Rouge._fields)
 
 
-def signature(split: bool, tokenizer: WordSplitter) -> str:
+def signature(split: bool, tokenizer: WordSplitter, combine: Combine = "pooled") -> str:
     stemming = "none" if tokenizer == "unicode" else "porter+wordnet-2.0"
-    return f"rouge|stem:{stemming}|tokens:{tokenizer}|sentences:lines{',else-punkt' if split else ''}|average:mean"
+    rest = f"sentences:lines{',else-punkt' if split else ''}|average:mean" + f"|references:{combine}" * (
+        combine != "pooled"
+    )
+    return f"rouge|stem:{stemming}|tokens:{tokenizer}|{rest}"
 
 
 def has_words(text: str, tokenizer: WordSplitter = "unicode") -> bool:

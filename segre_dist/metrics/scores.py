@@ -6,13 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from segre_dist.config import Combine, WordSplitter
 from segre_dist.metrics import bootstrap
 from segre_dist.metrics.bootstrap import Column, Difference, Estimate
 from segre_dist.metrics.predictions import Prediction
 from segre_dist.metrics.registry import METRICS, Output, rouge_tokenizer
 from segre_dist.metrics.rouge import has_words
 from segre_dist.metrics.settings import Settings
-from segre_dist.metrics.words import WordSplitter
 
 Columns = dict[str, Column]  # by measure, such as rouge1
 
@@ -72,7 +72,7 @@ def score(
     baseline: Sequence[Prediction] | None = None,
 ) -> Scores:
     """Length is always among the metrics. `baseline` has the same documents in the same order."""
-    predictions, settings = list(predictions), settings or Settings()
+    predictions, settings = [one.unmarked() for one in predictions], settings or Settings()
     tokenizer = rouge_tokenizer(predictions, settings)
     settings = replace(settings, tokenizer=tokenizer)
     depth = max(len(one.versions) for one in predictions) if all(one.versions for one in predictions) else 0
@@ -80,7 +80,7 @@ def score(
     if not depth or any(one.text != one.versions[-1] for one in predictions):
         grid[FINAL] = [_final(one) for one in predictions]
     if baseline is not None:
-        grid[BASELINE] = [_final(one) for one in baseline]
+        grid[BASELINE] = [_final(one.unmarked()) for one in baseline]
     # A document's texts stand together, so that metrics can share their work on its references.
     outputs = [output for document in zip(*grid.values(), strict=True) for output in document]
 
@@ -118,10 +118,13 @@ def _final(one: Prediction) -> Output:
 
 
 def evaluate(
-    predictions: Iterable[Prediction], split: bool = True, tokenizer: WordSplitter | None = None
+    predictions: Iterable[Prediction],
+    split: bool = True,
+    tokenizer: WordSplitter | None = None,
+    combine: Combine = "pooled",
 ) -> dict[str, Any]:
     """The `means` of ROUGE and length."""
-    return means(score(predictions, ["rouge"], Settings(split, tokenizer)))
+    return means(score(predictions, ["rouge"], Settings(split, tokenizer, combine)))
 
 
 def means(scores: Scores) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import re
 from functools import cache
 from typing import Any
 
-from segre_dist.metrics.words import WordSplitter
+from segre_dist.config import WordSplitter
 
 _ABBREVIATIONS = (
     "mr mrs ms dr prof st mt jr sr gen col lt sgt capt cpl maj adm gov sen rep rev det insp supt inc corp ltd co bros "

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from segre_dist.metrics.words import WordSplitter
+from segre_dist.config import Combine, WordSplitter
 
 BERTSCORE_MODEL = "FacebookAI/roberta-large"
 BARTSCORE_MODEL = "facebook/bart-large-cnn"
@@ -11,7 +11,8 @@ BARTSCORE_MODEL = "facebook/bart-large-cnn"
 @dataclass(frozen=True)
 class Settings:
     split: bool = True  # a text of one line into sentences
-    tokenizer: WordSplitter | None = None  # ROUGE's; None chooses by the script of the references
+    tokenizer: WordSplitter | None = None  # ROUGE's; None chooses by the language of the references
+    combine: Combine = "pooled"  # ROUGE over several references
     join_lines: bool = False  # before BERTScore and BARTScore, for which a line break is a token
     bertscore_model: str = BERTSCORE_MODEL
     bertscore_layer: int | None = None

@@ -8,7 +8,7 @@ from pathlib import Path
 from segre_dist.errors import UserError
 from segre_dist.metrics.predictions import Prediction
 from segre_dist.readers.lines import File
-from segre_dist.readers.plain import with_line_breaks
+from segre_dist.readers.marks import with_line_breaks
 
 _JSON_ROW = re.compile(r'\{\s*"\w+"\s*:.*\}')
 
@@ -49,7 +49,7 @@ def _lines(path: Path) -> list[str]:
     if any(lines) and all(_JSON_ROW.fullmatch(line) for line in lines if line):
         raise UserError(
             f"{path} holds JSON Lines, but is read as plain text. "
-            "--references and --documents go with plain text, and a baseline in JSON Lines needs the suffix .jsonl."
+            "With documents in JSON Lines, give that file as --references."
         )
     return lines
 

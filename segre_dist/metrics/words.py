@@ -3,12 +3,12 @@
 import re
 import string
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Literal
 
 import regex  # type: ignore[import-untyped]
 
-WordSplitter = Literal["ptb", "ascii", "unicode"]
+from segre_dist.config import WordSplitter
 
 _KEPT = (string.ascii_letters + string.digits + "\n").encode()
 _LOWER_OR_SPACE = bytes(byte if byte in _KEPT else ord(" ") for byte in range(256)).lower()
@@ -20,6 +20,8 @@ _SIGN = re.compile("|".join(map(re.escape, _REPLACED)))
 _NEGATION = re.compile(r"n(?<=[a-z]n)['\u2019]t\b")
 _FUSED = re.compile(r"\b(can(?=not\b)|(?:gon|wan)(?=na\b)|got(?=ta\b)|(?:lem|gim)(?=me\b))")
 _UNIT = re.compile(r"([.,:](?<=\d.)\d++)(?=[a-z])(?![a-z\d]*-\w)")  # as in 1.5m and 9:30am, but not 1.5m-long
+
+_ENGLISH = ("the", "and", "of", "to", "with", "that", "from", "has")
 
 _BRACKET_NAME = re.compile("-[LR][RSC]B-")
 _ATTACHED_COMMA = re.compile(r",(?<=[a-z]{2},)\s")
@@ -62,7 +64,10 @@ def _is_prepared(text: str) -> bool:
     )
 
 
-def is_other_script(texts: Sequence[str]) -> bool:
-    """Whether, in most of the texts, most letters are not ASCII."""
-    letters = (list(filter(str.isalpha, text)) for text in texts if not text.isascii())
-    return 2 * sum(2 * sum(map(str.isascii, found)) < len(found) for found in letters) > len(texts)
+def is_other_language(texts: Sequence[str]) -> bool:
+    """Whether words with a letter beyond ASCII are over 1% of all, and outnumber a few common English words."""
+    if all(map(str.isascii, texts)):
+        return False
+    counts = Counter(word for text in texts for word in unicode_words(text).split())
+    other = sum(count for word, count in counts.items() if not word.isascii())
+    return other > max(counts.total() / 100, sum(counts[word] for word in _ENGLISH))

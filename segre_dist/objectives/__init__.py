@@ -70,7 +70,8 @@ def note_keys(config: Config) -> dict[str, str]:
     """Under which a pool stores each of the objective's notes."""
     objective, limit = config.objective, config.data.max_summary_length
     cut = [] if limit == DataConfig.model_fields["max_summary_length"].default else [limit]
+    words = [config.rouge.tokenizer] if config.rouge.tokenizer else []
     return {
-        name: f"{note.name}-{digest(note.depends_on(objective), *cut, *own_code(objective).values())[:8]}"
+        name: f"{note.name}-{digest(note.depends_on(objective), *cut, *words, *own_code(objective).values())[:8]}"
         for name, note in objective_class(objective).notes(objective).items()
     }

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from segre_dist.config import Reviser
+from segre_dist.config import Reviser, WordSplitter
 from segre_dist.data.corpus import Corpus
 from segre_dist.data.tokenizer import Text, Tokenizer, Tokens
 from segre_dist.errors import Missing
@@ -54,12 +54,13 @@ class Sample(NamedTuple):
     reference: str
     texts: list[str]  # of `Example.written`
     document: str = ""
+    rouge_tokenizer: WordSplitter = "ptb"  # of the whole corpus
 
     @classmethod
-    def of(cls, example: Example, corpus: Corpus, index: int, tokenizer: Tokenizer) -> Self:
+    def of(cls, example: Example, corpus: Corpus, index: int, tokenizer: Tokenizer, words: WordSplitter) -> Self:
         reference, document = corpus.summary(index), corpus.document(index)
         spelt = [tokenizer.decode(text.tokens, document) for text in example.written]
-        return cls(example, reference.lower() if tokenizer.lowercase else reference, spelt, document)
+        return cls(example, reference.lower() if tokenizer.lowercase else reference, spelt, document, words)
 
 
 class Note(ABC):

@@ -12,13 +12,13 @@ from segre_dist.config.objectives import PoolConfig
 from segre_dist.data.tokenizer import Text, Tokens
 from segre_dist.metrics.bertscore import BertScore
 from segre_dist.metrics.rouge import Rouge, rouge
-from segre_dist.metrics.words import WordSplitter, is_other_script
 from segre_dist.model.batch import Request, ScoreBatch
 from segre_dist.model.folder import ModelFolder
 from segre_dist.model.seq2seq import Seq2Seq
 from segre_dist.model.tensor_files import require_cached
 from segre_dist.model.weights import build
 from segre_dist.objectives.base import Note, Sample, Values
+from segre_dist.readers.marks import with_line_breaks
 from segre_dist.store.records import content_of
 
 
@@ -31,11 +31,10 @@ class RougeMean(Note):
         return fmean(scores)
 
     def __call__(self, samples: Sequence[Sample]) -> list[Values]:
-        def quality(text: str, reference: str) -> float:
-            tokenizer: WordSplitter = "unicode" if is_other_script([reference]) else "ptb"
-            return self.combine(rouge(text, [reference], tokenizer=tokenizer)) / 100
+        def quality(text: str, one: Sample) -> float:
+            return self.combine(rouge(with_line_breaks(text), [one.reference], tokenizer=one.rouge_tokenizer)) / 100
 
-        return [np.array([quality(text, one.reference) for text in one.texts], np.float32) for one in samples]
+        return [np.array([quality(text, one) for text in one.texts], np.float32) for one in samples]
 
 
 class RougeHarmonic(RougeMean):

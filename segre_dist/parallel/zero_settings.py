@@ -12,7 +12,7 @@ from typing import Any
 from segre_dist import console
 from segre_dist.config import Precision, TrainConfig
 from segre_dist.errors import UserError, suggestion
-from segre_dist.shipped import shipped
+from segre_dist.shipped import own_or_shipped, shipped
 
 _TORCH_ENGINES = ("single", "ddp", "fsdp")
 _BATCH_KEYS = ("train_micro_batch_size_per_gpu", "gradient_accumulation_steps")
@@ -30,7 +30,7 @@ _MODES: dict[str, Precision] = {"bf16": "bfloat16", "bfloat16": "bfloat16", "fp1
 
 
 def shipped_files() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(shipped("ds_configs").glob("*.json"))}
+    return {path.stem: own_or_shipped("ds_configs", path.name) for path in sorted(shipped("ds_configs").glob("*.json"))}
 
 
 def _flat(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

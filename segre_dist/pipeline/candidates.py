@@ -126,7 +126,7 @@ def _make_notes(stage: Stage, pool: Pool, shards: Sequence[int], world: World) -
                 samples = []
                 for index in pool.documents_of(shard):
                     example = Example(corpus.source(index).tokens, corpus.reference(index), pool.candidates(index))
-                    samples.append(Sample.of(example, corpus, index, stage.start.tokenizer))
+                    samples.append(Sample.of(example, corpus, index, stage.start.tokenizer, stage.rouge_tokenizer))
                 pool.write_note(key, shard, note(samples))
                 done += 1
                 advance()

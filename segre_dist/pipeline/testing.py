@@ -67,10 +67,9 @@ def score_test_set(stage: Stage, world: World) -> Scores | None:
         console.warn(f"{folder.predictions} is not what this run wrote, and is now {set_aside(folder.predictions)}.")
     folder.scores.path.unlink(missing_ok=True)  # so that old scores never stand beside new predictions
     with atomic_file(folder.predictions) as partial, partial.open("w") as stream:
-        write_rows(
-            stream, (found[i].row(corpus.id(i), corpus.document(i), corpus.summary(i)) for i in range(len(corpus)))
-        )
-    scores = score_predictions(folder.predictions)
+        references = (one if len(one) > 1 else one[0] for one in map(corpus.summaries, range(len(corpus))))
+        write_rows(stream, (found[i].row(corpus.id(i), corpus.document(i), x) for i, x in enumerate(references)))
+    scores = score_predictions(folder.predictions, rouge=stage.config.rouge)
     facts = {"overlap": stage.data.overlap(), "step": folder.selection.read()["step"], "stamp": stamp.values}
     packages = {name: version(name) for name in ("torch", "transformers")} | {"segre-dist": __version__}
     folder.scores.write(

@@ -6,12 +6,19 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import yaml
 
+from segre_dist.config import Split
 from segre_dist.errors import Missing, UserError
 from segre_dist.readers.lines import File
 from segre_dist.readers.row import Row
 
 _BATCH_ROWS = 256
+SPLIT_NAMES: dict[Split, tuple[str, ...]] = {
+    "train": ("train", "training"),
+    "validation": ("validation", "valid", "val", "dev"),
+    "test": ("test",),
+}
 
 
 def numbered(records: Iterable[Mapping[str, Any]], name: str) -> Iterator[Row]:
@@ -30,21 +37,30 @@ def is_saved_dataset(folder: Path) -> bool:
     return (folder / "state.json").is_file() and (folder / "dataset_info.json").is_file()
 
 
-def open_dataset(location: str, split: str, config: str | None) -> tuple[Any, list[Path]]:
+def open_dataset(location: str, split: Split, config: str | None) -> tuple[Any, list[Path]]:
     """With a folder's files. They are streamed, since `datasets` finds its cached copy by the card alone."""
     import datasets  # slow to import, and files do not need it
 
     folder = Path(location)
     try:
         if is_saved_dataset(folder):
-            return datasets.load_from_disk(location), sorted(path for path in folder.iterdir() if path.is_file())
+            saved = datasets.load_from_disk(location).with_format(None)
+            return saved, sorted(path for path in folder.iterdir() if path.is_file())
         if not folder.is_dir():
-            return datasets.load_dataset(location, config, split=split), []
+            whole = datasets.load_dataset(location, config)
+            return whole[_own_name(split, whole)], []
         builder = datasets.load_dataset_builder(location, config)
-        rows, files = builder.as_streaming_dataset(split), builder.config.data_files[split]
-        return rows, [*map(Path, files), *folder.glob("README.md")]
-    except (OSError, ValueError, datasets.exceptions.DatasetsError) as error:
+        files = builder.config.data_files[name := _own_name(split, builder.config.data_files)]
+        return builder.as_streaming_dataset(name), [*map(Path, files), *folder.glob("README.md")]
+    except (OSError, ValueError, RuntimeError, yaml.YAMLError, datasets.exceptions.DatasetsError) as error:
         raise Missing(f"cannot load the data set {location}: {' '.join(str(error).split())}") from error
+
+
+def _own_name(split: Split, splits: Iterable[Any]) -> str:
+    names = list(map(str, splits))
+    if found := [name for usual in SPLIT_NAMES[split] for name in names if name.lower() == usual]:
+        return found[0]
+    raise ValueError(f"it has no {split} split, only {', '.join(names)}.")
 
 
 def dataset_rows(dataset: Any, name: str) -> Iterator[Row]:

@@ -47,5 +47,5 @@ class Inputs(ExitStack):
         for position, row in enumerate(chain.from_iterable(source.rows() for source in self._sources)):
             if not (document := self._columns.document(row)).strip():
                 raise UserError(f"{row.where}: the document is blank.")
-            id, draft = row.id(), row.text(("draft",)) if row.find(("draft",)) else None
+            id, draft = self._columns.id(row), row.text(("draft",)) if row.find(("draft",)) else None
             yield Input(str(position) if id is None else id, document, self._columns.reference(row), draft)

@@ -7,12 +7,25 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from segre_dist.errors import UserError
+from segre_dist.readers.columns import DOCUMENT
 from segre_dist.readers.lines import File
 from segre_dist.readers.row import Row
 
 MOST_JSON_CHARACTERS = 500_000_000  # since a JSON file is parsed whole
 
 _START = re.compile(r'\s*(\[\s*)?\{\s*"')
+_DATA_KEY = re.compile(r'[{,]\s*"data"\s*:\s*\[')
+
+
+def _parsed(text: str, where: str) -> Any:
+    try:
+        return json.loads(text, strict=False)
+    except json.JSONDecodeError:
+        raise
+    except RecursionError:
+        raise UserError(f"{where}: the JSON is nested too deeply.") from None
+    except ValueError:
+        raise UserError(f"{where}: a number has too many digits.") from None
 
 
 def read_rows(path: Path | File) -> Iterator[Row]:
@@ -21,7 +34,7 @@ def read_rows(path: Path | File) -> Iterator[Row]:
         if not line.strip():
             continue
         try:
-            fields = json.loads(line.removesuffix("\n"), strict=False)
+            fields = _parsed(line.removesuffix("\n"), where)
         except json.JSONDecodeError as error:
             raise UserError(
                 f"{where}: not valid JSON ({error.msg}, column {error.colno}). Each line must hold one object."
@@ -45,20 +58,21 @@ def is_json(head: str) -> bool:
 def read_json(file: File, head: str) -> Iterator[Row]:
     """JSON Lines, a list of objects, or one object. `head` is how the file begins."""
     first_line = head.strip().partition("\n")[0].rstrip()
-    is_whole = first_line.startswith(("[", '{"data"')) or first_line == "{"
+    is_whole = first_line.startswith("[") or first_line == "{" or _DATA_KEY.search(first_line)
     return map(_with_plain_texts, _items(file) if is_whole else read_rows(file))
 
 
 def _items(file: File) -> Iterator[Row]:
     try:
-        content = json.loads(file.text(MOST_JSON_CHARACTERS), strict=False)
+        content = _parsed(file.text(MOST_JSON_CHARACTERS), file.name)
     except json.JSONDecodeError as error:
         if error.msg == "Extra data":
             yield from read_rows(file)
             return
         raise UserError(f"{file.name}:{error.lineno}: not valid JSON ({error.msg}, column {error.colno}).") from None
     if isinstance(content, dict):
-        content = content["data"] if isinstance(content.get("data"), list) else [content]
+        is_row = not isinstance(content.get("data"), list) or Row(content, file.name).find(DOCUMENT)
+        content = [content] if is_row else content["data"]
     for number, fields in enumerate(content, 1):
         if not isinstance(fields, dict):
             raise UserError(f"{file.name}, item {number}: expected an object, not a {type(fields).__name__}.")

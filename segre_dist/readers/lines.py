@@ -1,19 +1,26 @@
-"""Text files, which are UTF-8 and may be gzipped."""
+"""Text files, which are UTF-8 and may be compressed."""
 
+import bz2
 import gzip
+import io
+import re
+import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Self, TextIO
+from typing import Any, Self, TextIO
 
 from segre_dist.errors import UserError
 from segre_dist.readers.row import MOST_CHARACTERS
 
 _BOM = "\ufeff"
 _HEAD_CHARACTERS = 4096
+_NEXT_OBJECT = re.compile(r"\}[ \t]*\r\s*\{")
+_OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open}
+COMPRESSED = {".gz": "gzip", ".bz2": "bzip2", ".zip": "zip"}
 
 
 @dataclass(frozen=True)
@@ -27,8 +34,12 @@ class File:
 
     @property
     def suffix(self) -> str:
-        """In lower case, and without .gz."""
-        return Path(self.path.name.lower().removesuffix(".gz")).suffix
+        """In lower case, and of the file inside a compressed one."""
+        path = Path(self.path.name.lower())
+        if path.suffix == ".zip" and zipfile.is_zipfile(self.path):
+            with self._errors(), zipfile.ZipFile(self.path) as archive:
+                return Path(next(iter(_members(archive)), "").lower()).suffix
+        return Path(path.stem).suffix if path.suffix in COMPRESSED else path.suffix
 
     def head(self) -> str:
         """How it begins, which tells its format."""
@@ -36,7 +47,12 @@ class File:
             return stream.read(_HEAD_CHARACTERS).removeprefix(_BOM)
 
     def lines(self, ending: str = "\n", longest: int = MOST_CHARACTERS) -> Iterator[tuple[str, str]]:
-        """Each line's place and text. By default only LF or CRLF ends one, so a lone CR or U+2028 stays inside."""
+        """Each line's place and text. By default a lone CR ends one only in a file without LF, and U+2028 never."""
+        if ending == "\n":
+            with self._open(ending) as stream:
+                first = stream.readline(longest + 1).removeprefix(_BOM)
+            is_one_line = first.endswith("\n") or (first.startswith("{") and not _NEXT_OBJECT.search(first))
+            ending = ending if is_one_line else ""
         with self._open(ending) as stream:
             for number, line in enumerate(iter(partial(stream.readline, longest + 1), ""), 1):
                 where = f"{self.name}:{number}"
@@ -59,9 +75,25 @@ class File:
     @contextmanager
     def _open(self, ending: str | None) -> Iterator[TextIO]:
         """Bad bytes are escaped so that their line can be named. A strict decoder fails somewhere in its buffer."""
-        opener = gzip.open if self.path.suffix.lower() == ".gz" else open
+        kind = self.path.suffix.lower()
+        with self._errors(), ExitStack() as stack:
+            if kind == ".zip":
+                archive = stack.enter_context(zipfile.ZipFile(self.path))
+                if len(names := _members(archive)) != 1:
+                    raise UserError(f"{self.name} holds {len(names)} files. Unpack it, and name the folder or a file.")
+            raw: Any = archive.open(names[0]) if kind == ".zip" else _OPENERS.get(kind, open)(self.path, "rb")
+            yield stack.enter_context(io.TextIOWrapper(raw, "utf-8", "surrogateescape", ending))
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
         try:
-            with opener(self.path, "rt", encoding="utf-8", errors="surrogateescape", newline=ending) as stream:
-                yield stream
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise UserError(f"{self.name} is not a whole gzip file: {error}.") from None
+            yield
+        except (EOFError, OSError, zlib.error, zipfile.BadZipFile, RuntimeError) as error:
+            if not (kind := COMPRESSED.get(self.path.suffix.lower())) or getattr(error, "errno", None):
+                raise
+            raise UserError(f"{self.name} is not a whole {kind} file: {error}.") from None
+
+
+def _members(archive: zipfile.ZipFile) -> list[str]:
+    """Without folders, and without what macOS adds."""
+    return [name for name in archive.namelist() if not (name.endswith("/") or Path(name).name.startswith("."))]

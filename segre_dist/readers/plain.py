@@ -1,22 +1,16 @@
 """Plain text: whole files, one document on each line, and the .story files of CNN/DailyMail."""
 
-import re
 from collections.abc import Iterator
 from itertools import islice
 
 from segre_dist.errors import UserError
 from segre_dist.readers.lines import File
+from segre_dist.readers.marks import with_paragraphs
 from segre_dist.readers.row import Row
 
 TARGETS = {".source": ".target", ".src": ".tgt"}
 
-# How PEGASUS, PreSumm and OpenNMT mark sentences inside a line. Left in, each would count as a word.
-_SENTENCE_MARK = re.compile(r"(?:\s*<(?:n|q|/?t)>)+\s*")
 _SENTENCE_ENDS = tuple(".!?'`\")\u2019\u201d")  # as in See et al.'s preprocessing
-
-
-def with_line_breaks(summary: str) -> str:
-    return _SENTENCE_MARK.sub("\n", summary).strip()
 
 
 def read_whole(file: File) -> Iterator[Row]:
@@ -43,17 +37,19 @@ def count_lines(file: File) -> tuple[int, int]:
 def read_lines(sources: File, targets: File | None = None) -> Iterator[Row]:
     """A line that is blank in every file is passed over."""
     if targets is None:
-        yield from (Row({"document": line.strip()}, where) for where, line in sources.lines() if line.strip())
+        yield from (
+            Row({"document": with_paragraphs(line.strip())}, where) for where, line in sources.lines() if line.strip()
+        )
         return
     filled, totals = zip(*map(count_lines, (sources, targets)), strict=True)
     if max(filled) > min(totals):
         raise UserError(
             f"{sources.name} has {totals[0]:,} lines, and {targets.name} has {totals[1]:,}. "
-            "Each needs one line for each document, ended by LF or CRLF."
+            "Each needs one line for each document, and all lines of a file must end alike."
         )
     for (where, document), (_, summary) in zip(sources.lines(), targets.lines(), strict=False):
         if document.strip() or summary.strip():
-            yield Row({"document": document.strip(), "summary": with_line_breaks(summary)}, where)
+            yield Row({"document": with_paragraphs(document.strip()), "summary": summary.strip()}, where)
 
 
 def read_candidate_lines(sources: File, candidates: File) -> Iterator[Row]:
@@ -66,7 +62,10 @@ def read_candidate_lines(sources: File, candidates: File) -> Iterator[Row]:
         )
     lines = candidates.lines()
     for where, document in islice(sources.lines(), documents):
-        yield Row({"document": document, "candidates": [line.strip() for _, line in islice(lines, each)]}, where)
+        yield Row(
+            {"document": with_paragraphs(document), "candidates": [line.strip() for _, line in islice(lines, each)]},
+            where,
+        )
 
 
 def read_story(file: File) -> Iterator[Row]:

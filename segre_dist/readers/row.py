@@ -47,9 +47,9 @@ class Row:
         value = self.get(names)
         return [self._checked(item, names) for item in (value if isinstance(value, list) and value else [value])]
 
-    def id(self) -> str | int | None:
-        value = self.get(("id",)) if self.find(("id",)) else None
-        return value if value is None or isinstance(value, int) else self.text(("id",)) or None
+    def id(self, names: Sequence[str] = ("id",)) -> str | int | None:
+        value = self.get(names) if self.find(names) else None
+        return value if value is None or isinstance(value, int) else self.text(names) or None
 
     def _checked(self, value: Any, names: Sequence[str]) -> str:
         if value is None:

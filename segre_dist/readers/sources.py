@@ -8,10 +8,10 @@ from pathlib import Path
 
 from segre_dist.config import Split
 from segre_dist.errors import Missing, UserError
-from segre_dist.readers import arrow, delimited, jsonl, plain
+from segre_dist.readers import arrow, delimited, jsonl, plain, workbook
 from segre_dist.readers.columns import Columns
-from segre_dist.readers.folders import DATA_SUFFIXES, find_split
-from segre_dist.readers.lines import File
+from segre_dist.readers.folders import DATA_SUFFIXES, find_split, tell_passed_over
+from segre_dist.readers.lines import COMPRESSED, File
 from segre_dist.readers.row import Row
 from segre_dist.store.records import digest_of_files
 
@@ -27,7 +27,7 @@ class Source:
 
 
 def is_hub_name(location: str) -> bool:
-    return bool(_HUB_NAME.fullmatch(location)) and not location.lower().endswith((*DATA_SUFFIXES, ".gz"))
+    return bool(_HUB_NAME.fullmatch(location)) and not location.lower().endswith((*DATA_SUFFIXES, *COMPRESSED))
 
 
 def open_source(
@@ -37,13 +37,16 @@ def open_source(
     path = Path(location).expanduser()
     if not (path.exists() or (split and is_hub_name(location))):
         raise Missing(f"there is no file or folder {location}.")
-    found = find_split(path, split) if path.is_dir() else [path] if path.exists() else location
+    found = find_split(path, split, config) if path.is_dir() else [path] if path.exists() else location
     if isinstance(found, list):
         files = list(map(File.at, found))
         if split and (lone := [file for file in files if file.suffix in plain.TARGETS and not _targets(file)]):
             wanted = plain.partner(lone[0], plain.TARGETS[lone[0].suffix])
             raise UserError(f"{lone[0].name} needs its summaries in {wanted.name}.")
-        return open_files(files, columns, by_line, str(found[0] if len(found) == 1 else path))
+        source = open_files(files, columns, by_line, str(found[0] if len(found) == 1 else path))
+        if path.is_dir():
+            tell_passed_over(files[0].path.parent, source.paths)
+        return source
     dataset, paths = arrow.open_dataset(str(found), split or "train", config)
     name = f"{found} ({split})" if split else str(found)
     fingerprint = partial(digest_of_files, paths) if paths else lambda: dataset._fingerprint
@@ -64,19 +67,23 @@ def _targets(file: File) -> File | None:
 
 
 def _read(file: File, columns: Columns, by_line: bool) -> Iterator[Row]:
-    """JSON is known by how it begins, whatever its name."""
-    if file.suffix == ".parquet":
-        return arrow.read_parquet(file)
     if file.suffix == ".story":
         return plain.read_story(file)
+    if file.suffix in plain.TARGETS and not jsonl.is_json(file.head()):
+        return plain.read_lines(file, _targets(file))
+    rows = read_records(file, columns.documents, (*columns.all_summaries, *columns.ids))
+    return rows or (plain.read_lines(file) if by_line else plain.read_whole(file))
+
+
+def read_records(file: File, wanted: Sequence[str], others: Sequence[str]) -> Iterator[Row] | None:
+    """None for plain text. A table's header names a `wanted` column. JSON is known by how it begins."""
+    if file.suffix == ".parquet":
+        return arrow.read_parquet(file)
+    if file.suffix == ".xlsx":
+        return workbook.read_workbook(file, wanted)
     head = file.head()
     if jsonl.is_json(head) or file.suffix in (".jsonl", ".ndjson", ".json"):
         return jsonl.read_json(file, head)
-    if file.suffix in plain.TARGETS:
-        return plain.read_lines(file, _targets(file))
-    first_line = head.strip().partition("\n")[0]
-    if file.suffix in (".csv", ".tsv") or delimited.is_header(
-        first_line, columns.documents, (*columns.summaries, "id")
-    ):
-        return delimited.read_table(file, columns.documents)
-    return plain.read_lines(file) if by_line else plain.read_whole(file)
+    if file.suffix in (".csv", ".tsv") or delimited.is_table(head, wanted, others):
+        return delimited.read_table(file, wanted)
+    return None

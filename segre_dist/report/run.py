@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from segre_dist.config import RougeConfig
 from segre_dist.data.overlap import overlap_warnings
 from segre_dist.errors import UserError
 from segre_dist.metrics import bootstrap
@@ -57,7 +58,7 @@ def write_run_report(
     }
     is_stale = bool(stored) and _is_of_another_model(folder, stored)
     if folder.predictions.is_file() and not is_stale:
-        scores = scores or score_predictions(folder.predictions, metrics)
+        scores = scores or score_predictions(folder.predictions, metrics, rouge_of(folder))
         estimates = scores.estimates()
         sections = [
             score_section(scores, estimates),
@@ -100,7 +101,13 @@ def _is_of_another_model(folder: RunFolder, scores: Mapping[str, Any]) -> bool:
     )
 
 
-def score_predictions(path: Path, extra: Collection[str] = ()) -> Scores:
+def rouge_of(folder: RunFolder) -> RougeConfig:
+    """As the run's test set was scored."""
+    stamp = folder.scores.read().get("stamp", {})
+    return RougeConfig(**{name: stamp[key] for name in RougeConfig.model_fields if (key := f"rouge.{name}") in stamp})
+
+
+def score_predictions(path: Path, extra: Collection[str] = (), rouge: RougeConfig | None = None) -> Scores:
     """With every quick metric that the rows have the fields for. Tokens are read for the calibration section."""
     first = next(read_predictions(path))
     row = next(read_rows(path))
@@ -108,4 +115,5 @@ def score_predictions(path: Path, extra: Collection[str] = ()) -> Scores:
     fields = needed_fields(metrics)
     if first.versions and Row(row.get(("versions",))[0], row.where).find(("tokens",)):
         fields.add("tokens")
-    return score(read_predictions(path, fields), metrics - {"ece"}, Settings())
+    settings = Settings(tokenizer=rouge.tokenizer, combine=rouge.references) if rouge else Settings()
+    return score(read_predictions(path, fields), metrics - {"ece"}, settings)

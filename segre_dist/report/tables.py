@@ -25,6 +25,8 @@ _LATEX = str.maketrans(
         "λ": r"$\lambda$",
     }
 )
+_BOLD = "**{}**"
+_CSV_ENDS = {1: [""], 2: ["", " sd"], 3: ["", " low", " high"]}
 _LONGEST_UNWRAPPED = 60  # characters in a LaTeX cell
 
 
@@ -34,11 +36,13 @@ class Number:
     low: float | None = None  # with `high`, its interval
     high: float | None = None
     digits: int = 2
+    deviation: float | None = None  # over seeds, in place of an interval
+    is_best: bool = False
 
     @property
     def parts(self) -> list[str]:
-        """The value, and then the ends of its interval if it has one."""
-        return [f"{part:z.{self.digits}f}" for part in (self.value, self.low, self.high) if part is not None]
+        """The value, and then the ends of its interval, or its deviation."""
+        return [f"{x:z.{self.digits}f}" for x in (self.value, self.low, self.high, self.deviation) if x is not None]
 
 
 Cell = str | int | float | Number | None  # None is an empty cell
@@ -63,9 +67,7 @@ class Table:
     def csv(self) -> str:
         """The ends of intervals get columns of their own, so that a spreadsheet can compute with them."""
         widths = [max((len(cell_parts(cell)) for cell in column), default=1) for column in self.columns]
-        header = [
-            name + end for name, width in zip(self.header, widths, strict=True) for end in ("", " low", " high")[:width]
-        ]
+        header = [name + end for name, width in zip(self.header, widths, strict=True) for end in _CSV_ENDS[width]]
         stream = io.StringIO()
         writer = csv.writer(stream)
         writer.writerow(map(_no_formula, header))
@@ -78,7 +80,9 @@ class Table:
 
     def markdown(self) -> str:
         def line(row: Sequence[Cell]) -> str:
-            return f"| {' | '.join(_markdown(cell) if isinstance(cell, str) else _joined(cell) for cell in row)} |"
+            return (
+                f"| {' | '.join(_markdown(cell) if isinstance(cell, str) else joined(cell, _BOLD) for cell in row)} |"
+            )
 
         rule = "|" + "".join("---:|" if numeric else "---|" for numeric in self.numeric)
         return "\n".join([_markdown(self.caption), "", line(self.header), rule, *map(line, self.rows), ""])
@@ -88,7 +92,7 @@ class Table:
             return " & ".join(map(_latex, row)) + r" \\"
 
         def alignment(column: Sequence[Cell], numeric: bool) -> str:
-            wraps = any(len(_joined(cell)) > _LONGEST_UNWRAPPED for cell in column)
+            wraps = any(len(joined(cell)) > _LONGEST_UNWRAPPED for cell in column)
             return "r" if numeric else r"p{0.6\linewidth}" if wraps else "l"
 
         return "\n".join(
@@ -124,22 +128,26 @@ def cell_parts(cell: Cell) -> list[str]:
     return ["" if cell is None else f"{cell:g}" if isinstance(cell, float) else str(cell)]
 
 
-def _joined(cell: Cell) -> str:
+def joined(cell: Cell, best: str = "{}") -> str:
     value, *ends = cell_parts(cell)
-    return f"{value} [{', '.join(ends)}]" if ends else value
+    value = best.format(value) if isinstance(cell, Number) and cell.is_best else value
+    return f"{value} \u00b1 {ends[0]}" if len(ends) == 1 else f"{value} [{', '.join(ends)}]" if ends else value
 
 
 def _no_formula(text: str) -> str:
-    text = _joined(text)
+    text = joined(text)
     return f"'{text}" if text.startswith(_FORMULA_STARTS) else text
 
 
 def _markdown(text: str) -> str:
-    return _MARKDOWN_SPECIAL.sub(r"\\\g<0>", html.escape(_joined(text), quote=False))
+    return _MARKDOWN_SPECIAL.sub(r"\\\g<0>", html.escape(joined(text), quote=False))
 
 
 def _latex(cell: Cell) -> str:
     if isinstance(cell, str):
-        return _joined(cell).translate(_LATEX)
+        return joined(cell).translate(_LATEX)
     value, *ends = (part.replace("-", "$-$", part.startswith("-")) for part in cell_parts(cell))
+    value = rf"\textbf{{{value}}}" if isinstance(cell, Number) and cell.is_best else value
+    if len(ends) == 1:
+        return rf"{value} {{\scriptsize $\pm$ {ends[0]}}}"
     return rf"{value} {{\scriptsize [{', '.join(ends)}]}}" if ends else value

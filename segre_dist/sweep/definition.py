@@ -43,7 +43,7 @@ def load_sweep(name: str, overrides: Sequence[str] = ()) -> Sweep:
         key, _, text = override.partition("=")
         if key == "base":
             base, base_folder = text, Path()
-        elif key in grid:
+        elif key in grid or (key == "seed" and "," in text):
             grid[key] = [recipe.parse_override(f"{key}={value}")[1] for value in text.strip("[]").split(",")]
         else:
             given.update([recipe.parse_override(override)])

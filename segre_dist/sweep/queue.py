@@ -6,12 +6,12 @@ import subprocess
 from pathlib import Path
 
 from segre_dist.errors import UserError
-from segre_dist.shipped import shipped
+from segre_dist.shipped import own_or_shipped
 from segre_dist.store.run_folder import SweepFolder
 
 
 def site() -> str:
-    return os.environ.get("SEGRE_SITE") or str(shipped("slurm") / "site.sh")
+    return os.environ.get("SEGRE_SITE") or str(own_or_shipped("slurm", "site.sh"))
 
 
 def slurm(command: str, *arguments: str | Path, options_from: str = "") -> subprocess.CompletedProcess[str]:

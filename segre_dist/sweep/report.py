@@ -68,7 +68,7 @@ def _table(sweep: Sweep, results: Sequence[Result]) -> Table:
             cells = [replace(numbers[key], digits=x.digits) if key in numbers else None for key, x in measures.items()]
             rows.append([label, one.outcome.status, one.step, *cells])
     split = "test set, with 95% bootstrap intervals" if has_test_set else "validation set"
-    caption = f"{sweep.title}. Each point's best trained step on the {split}."
+    caption = f"{sweep.title}. Each point's kept step, scored on the {split}."
     return Table("sweep", caption, ["point", "status", "step", *(one.label for one in measures.values())], rows)
 
 

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from segre_dist import console
 from segre_dist.data.pool import is_complete
+from segre_dist.data.token_cache import check_files
 from segre_dist.errors import UserError
 from segre_dist.recipe import write_recipe
-from segre_dist.shipped import shipped
+from segre_dist.shipped import own_or_shipped
 from segre_dist.store.run_folder import RunFolder
 from segre_dist.sweep.folder import link_shared, write_sweep
 from segre_dist.sweep.grid import Sweep
@@ -17,6 +18,8 @@ from segre_dist.sweep.results import read_outcome
 
 
 def submit_sweep(sweep: Sweep) -> None:
+    for data in {point.config.data.model_dump_json(): point.config.data for point in sweep.points}.values():
+        check_files(data)  # so that a bad row does not wait in the queue
     write_sweep(sweep)
     console.say(f"The cluster's settings are from {site()}. For another such file, source it first.")
     arrays = queued_jobs(sweep.folder)
@@ -61,7 +64,9 @@ def _submit(sweep: Sweep, kind: str, options: Sequence[str], script: str, *argum
     logs.mkdir(exist_ok=True)
     log = str(logs).replace("%", "%%") + f"/{kind}-{'%A_%a' if kind in ('candidates', 'points') else '%j'}.out"
     options = ["--parsable", f"--job-name=segre-{kind}", f"--output={log}", *options]
-    done = slurm("sbatch", *options, shipped("slurm") / script, *arguments, options_from=f"SEGRE_SBATCH_{kind.upper()}")
+    done = slurm(
+        "sbatch", *options, own_or_shipped("slurm", script), *arguments, options_from=f"SEGRE_SBATCH_{kind.upper()}"
+    )
     if done.returncode:
         raise UserError(f"sbatch refused the {kind} job: {done.stderr.strip()} Its settings are in {site()}.")
     job = done.stdout.strip().split(";")[0]

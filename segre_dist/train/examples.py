@@ -117,7 +117,8 @@ class OnlineExamples(Examples):
 
     def _noted(self, documents: Sequence[int], examples: Sequence[Example]) -> list[Example]:
         corpus, tokenizer = self._stage.data.train, self._stage.model.tokenizer
-        samples = [Sample.of(one, corpus, index, tokenizer) for index, one in zip(documents, examples, strict=True)]
+        pairs, words = zip(documents, examples, strict=True), self._stage.rouge_tokenizer
+        samples = [Sample.of(one, corpus, index, tokenizer, words) for index, one in pairs]
         notes = {name: note(samples) for name, note in self._notes.items()}
         return [replace(one, notes={name: x[place] for name, x in notes.items()}) for place, one in enumerate(examples)]
 

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from segre_dist.config import FROM_SCRATCH, Config, Judge, Reviser
+from segre_dist.config import FROM_SCRATCH, Config, Judge, Reviser, WordSplitter
 from segre_dist.data.overlap import Splits
 from segre_dist.decode.search import Search
+from segre_dist.metrics.words import is_other_language
 from segre_dist.model.folder import ModelFolder
 from segre_dist.model.spec import Lora
 from segre_dist.objectives import may_revise, note_keys, objective_class
@@ -62,6 +63,13 @@ class Stage:
     @property
     def is_online(self) -> bool:
         return self.objective.uses_candidates and self.config.candidates.refresh_every is not None
+
+    @cached_property
+    def rouge_tokenizer(self) -> WordSplitter:
+        """For the training data."""
+        corpus = self.data.train
+        sample = [corpus.summary(index) for index in range(0, len(corpus), 1 + len(corpus) // 10_000)]
+        return self.config.rouge.tokenizer or ("unicode" if is_other_language(sample) else "ptb")
 
     @cached_property
     def note_keys(self) -> dict[str, str]:

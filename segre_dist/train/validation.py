@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from statistics import fmean
-from typing import Any, cast
+from typing import Any, cast, get_args
 
 from segre_dist import console
+from segre_dist.config import WordSplitter
 from segre_dist.data.corpus import Corpus
 from segre_dist.decode.inference import InferenceModel
 from segre_dist.decode.search import Search
@@ -82,7 +83,7 @@ def _report(
 ) -> dict[str, Any]:
     """`score` is the final texts' mean ROUGE after `chosen_revisions`.
 
-    A run that has scored its start without Treebank tokenising goes on so, since its scores are compared.
+    A run goes on with the tokenizer that scored its start, since its scores are compared.
     """
     corpus = cast(Corpus, stage.data.validation)
     indices, revisions = seeded_subset(len(corpus), stage.config.validation.size, stage.config.seed), search.revisions
@@ -90,9 +91,11 @@ def _report(
     if len(found) < len(indices):
         raise StoppedTogether
     summaries = [found[index] for index in indices]
-    scored = partial(evaluate, tokenizer="ascii" if start and "tokens:ascii" in start["signature"] else None)
+    began = [one for one in get_args(WordSplitter) if start and f"tokens:{one}" in start["signature"]]
+    rouge = stage.config.rouge
+    scored = partial(evaluate, tokenizer=next(iter(began), rouge.tokenizer), combine=rouge.references)
     predictions = [
-        Prediction(summary.text, [corpus.summary(index)], [summary.after(n).text for n in range(revisions + 1)])
+        Prediction(summary.text, corpus.summaries(index), [summary.after(n).text for n in range(revisions + 1)])
         for summary, index in zip(summaries, indices, strict=True)
     ]
     scores, chosen = scored(predictions), revisions
