@@ -1,9 +1,11 @@
 """Errors that the user can mend."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 
+_MOST_LISTED = 60
 _MEMORY_SIGNS = ("out of memory", "can't allocate memory", "Cannot allocate memory", "bad_alloc", "_ALLOC_FAILED")
 
 
@@ -20,10 +22,12 @@ class Damaged(UserError):
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known name, or lists them all."""
-    known = list(known)
-    nearest = get_close_matches(name, known, n=1, cutoff=0.7)
-    return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(known)}."
+    """A sentence that offers a near miss, or else lists the known names, of many only their first parts."""
+    names = {one.lower(): one for one in known}
+    if nearest := get_close_matches(name.lower(), names, n=1, cutoff=0.7):
+        return f"Did you mean {names[nearest[0]]}?"
+    listed = [re.sub(r"\..*", ".*", one) if len(names) > _MOST_LISTED else one for one in names.values()]
+    return f"Choose from: {', '.join(dict.fromkeys(listed))}."
 
 
 class OutOfMemory(MemoryError):

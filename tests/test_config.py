@@ -73,6 +73,7 @@ def test_overrides():
     ("overrides", "message"),
     [
         (["train.stesp=3"], r"unknown setting train\.stesp\. Did you mean train\.steps\?"),
+        (["momentum_rate=3"], r"unknown setting momentum_rate\. Choose from: output_dir, seed, engine, model\.\*"),
         (["beams=3"], r"Did you mean decode\.beams\?"),
         (["train=3"], "is a section"),
         (["train.steps"], "Expected KEY=VALUE"),

@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     Field,
@@ -17,16 +17,19 @@ from pydantic import (
 )
 from pydantic.fields import FieldInfo
 
+from segre_dist.config.decoding import Candidates as Candidates
+from segre_dist.config.decoding import DecodeConfig
+from segre_dist.config.decoding import DecodeOptions as DecodeOptions
+from segre_dist.config.decoding import Judge as Judge
+from segre_dist.config.decoding import Mbr as Mbr
+from segre_dist.config.decoding import Reviser as Reviser
+from segre_dist.config.decoding import Stock as Stock
 from segre_dist.config.objectives import AnyObjectiveConfig, ObjectiveConfig, objective_config
-from segre_dist.config.section import EVERYTHING, Affects, Section, Share
+from segre_dist.config.section import EVERYTHING, HASHED, NOTHING, Affects, Section, Share
 
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
 RevisionMemory = Literal["source+draft", "draft"]
 Split = Literal["train", "validation", "test"]
-Mbr = Literal["off", "versions", "beams", "diverse", "samples"]
-Reviser = Literal["edit", "generate"]
-Judge = Literal["source", "source+draft"]
-Candidates = Literal["beams", "samples"]
 Truncation = Literal["head", "head_tail", "chunks"]
 Lists = Literal["sentences", "references"]
 WordSplitter = Literal["ptb", "ascii", "unicode"]
@@ -36,16 +39,14 @@ Freeze = Literal["nothing", "encoder"]
 
 FROM_SCRATCH = "from_scratch"  # as a model's name
 
-_NOTHING, _WEIGHTS = Affects(), Affects("weights")
-_DECODED = Affects("validation", "predictions")
-_HASHED = Affects(*EVERYTHING, stamped=False)
+_WEIGHTS = Affects("weights")
 _HASHED_TRAIN = Affects("candidates", "weights", stamped=False)
 _HASHED_VALIDATION, _HASHED_TEST = Affects("validation", stamped=False), Affects("predictions", stamped=False)
 _MAY_CHANGE = Affects("weights", stamped=False)
 
 
 class ScratchConfig(Section):
-    affects = _HASHED
+    affects = HASHED
 
     tokens: Literal["subwords", "words"] = "subwords"
     """Byte-level BPE `subwords`, or `words` with an unknown word for the rest."""
@@ -90,13 +91,13 @@ class LoraConfig(Section):
 
 
 class ModelConfig(Section):
-    name: Annotated[str, _HASHED] = "facebook/bart-large-cnn"
+    name: Annotated[str, HASHED] = "facebook/bart-large-cnn"
     """A BART, mBART, PEGASUS or T5, a LoRA adapter or a trained model: a hub name or a folder. Or `from_scratch`."""
-    prefix: Annotated[str | None, _HASHED] = None
+    prefix: Annotated[str | None, HASHED] = None
     """Text before each document, or `none`. Default: the checkpoint's, such as T5's `summarize: `."""
-    source_language: Annotated[str | None, _HASHED] = None
+    source_language: Annotated[str | None, HASHED] = None
     """mBART's code for the documents, such as `de_DE`. Default: its tokenizer's."""
-    target_language: Annotated[str | None, _HASHED] = None
+    target_language: Annotated[str | None, HASHED] = None
     """Its code for the summaries. Default: the checkpoint's, or else that of the documents."""
     dropout: Annotated[Annotated[float, Field(ge=0, lt=1)] | None, _WEIGHTS] = None
     """Residual dropout, and a cap on the other kinds, so 0 turns all off. Default: the checkpoint's."""
@@ -104,7 +105,7 @@ class ModelConfig(Section):
     """What the decoder attends to when it revises: `source+draft`, or `draft` as in Eq. 4."""
     drafts: Annotated[int, Field(ge=1, le=64), _WEIGHTS] = 1
     """How many drafts the second encoder reads at once: the one to revise, and others from a diverse search."""
-    pointer: Annotated[bool, _HASHED] = False
+    pointer: Annotated[bool, HASHED] = False
     """Add a pointer-generator head, which copies from what the decoder attends to."""
     lora: LoraConfig = LoraConfig()
     scratch: ScratchConfig = ScratchConfig()
@@ -120,7 +121,7 @@ class Limits(Section):
 
 
 class ColumnNames(Section):
-    affects = _HASHED
+    affects = HASHED
 
     document: str | None = None
     """Default: the first of `document`, `article`, `text`, `dialogue`, `source` and `src` that the data has."""
@@ -133,7 +134,7 @@ class ColumnNames(Section):
 
 
 class SplitColumns(Section):
-    affects = _HASHED
+    affects = HASHED
 
     document: str | None = None
     """If this split's differs from `data.columns.document`."""
@@ -153,7 +154,7 @@ class RougeConfig(Section):
 
 
 class Holdout(Section):
-    affects = _HASHED
+    affects = HASHED
 
     validation: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """Share of the documents in `data.train` to take out for validation."""
@@ -174,10 +175,10 @@ class DataConfig(Section):
     columns: ColumnNames = ColumnNames()
     validation_columns: SplitColumns = SplitColumns()
     test_columns: SplitColumns = SplitColumns()
-    config: Annotated[str | None, _HASHED] = None
+    config: Annotated[str | None, HASHED] = None
     """The configuration of a Hugging Face data set, such as `3.0.0`."""
     limit: Limits = Limits()
-    skip_blank: Annotated[bool, _HASHED] = False
+    skip_blank: Annotated[bool, HASHED] = False
     """Skip and count blank training and validation rows, and keep blank test rows. Otherwise each is an error."""
     overlap: Annotated[Overlap, _HASHED_TRAIN] = "stop"
     """Where test documents also stand in the training data: `stop`, `drop` them from training, or `keep` them."""
@@ -261,7 +262,7 @@ class Budget(Section):
 
 
 class MleStage(Budget):
-    affects = _NOTHING  # the next stage has its model's hash
+    affects = NOTHING  # the next stage has its model's hash
 
     label_smoothing: Share | None = None
     """Default: `objective.label_smoothing` if you set that, and else 0. Setting that clears a recipe's value here."""
@@ -270,7 +271,7 @@ class MleStage(Budget):
 class TrainConfig(Budget):
     batch_size: PositiveInt = 16
     """Documents in an update, over all ranks."""
-    micro_batch_tokens: Annotated[PositiveInt | None, _NOTHING] = None
+    micro_batch_tokens: Annotated[PositiveInt | None, NOTHING] = None
     """Tokens that a rank takes at a time, in whole documents. Default: what the GPU has room for, and 4096 on a CPU."""
     freeze: Freeze = "nothing"
     """`encoder` keeps the first encoder and the embeddings as they are."""
@@ -282,11 +283,11 @@ class TrainConfig(Budget):
     """PyTorch's fused `adamw`, or the same update by NVIDIA `apex`'s FusedAdam."""
     precision: Annotated[Precision, Affects("predictions"), Affects(*EVERYTHING, stamped=False)] = "auto"
     """For training and decoding in a run: `float32`, `bfloat16`, `float16`, or `auto` for bfloat16 where native."""
-    activation_checkpointing: Annotated[bool, _NOTHING] = False
+    activation_checkpointing: Annotated[bool, NOTHING] = False
     """Compute each layer again in the backward pass, to save memory."""
-    save_every: Annotated[PositiveInt, _NOTHING] = 1000
+    save_every: Annotated[PositiveInt, NOTHING] = 1000
     """Updates between checkpoints. The last update is always saved."""
-    profile: Annotated[NonNegativeInt, _NOTHING] = 0
+    profile: Annotated[NonNegativeInt, NOTHING] = 0
     """Write a profiler's trace of so many updates, after the first three, to `tensorboard/updates.pt.trace.json`."""
 
 
@@ -305,78 +306,12 @@ class ValidationConfig(Section):
     """Whether `model/` may stay the untrained model if no later step beats it. Sweeps turn this off."""
 
 
-class Stock(NamedTuple):
-    """An option's name in `transformers`, and so in a checkpoint's generation config."""
-
-    name: str
-
-
-class DecodeOptions(Section):
-    """Each means what it does in `transformers`, and defaults to the checkpoint's generation config."""
-
-    affects = Affects("candidates", "validation", "predictions")
-
-    beams: Annotated[Annotated[int, Field(ge=1, le=1024)] | None, Stock("num_beams"), _DECODED] = None
-    """Beam width. Default: the checkpoint's."""
-    revisions: Annotated[NonNegativeInt | None, _DECODED] = None
-    """Most revisions of a draft. Default: the number that validation chose, and 0 for a plain BART."""
-    reviser: Annotated[Reviser | None, _DECODED] = None
-    """A revision is a sentence `edit`, or a search (`generate`). Default: validation's choice, or else `edit`."""
-    judge: Annotated[Judge | None, _DECODED] = None
-    """Edits are scored given the `source`, or by the second encoder on `source+draft`. Default: validation's choice."""
-    edits_keep_limits: Annotated[bool | None, _DECODED] = None
-    """Whether edits obey `min_length` and `no_repeat_ngram` as search does. Default: if you set one of those."""
-    min_length: Annotated[NonNegativeInt | None, Stock("min_length")] = None
-    """Fewest tokens before the end token, the decoder's start token included. Default: the checkpoint's."""
-    max_length: Annotated[Annotated[int, Field(ge=2)] | None, Stock("max_length")] = None
-    """Most tokens, the start and end tokens included. Default: the checkpoint's, or 128 if it has none."""
-    length_penalty: Annotated[Annotated[float, Field(ge=-10, le=10)] | None, Stock("length_penalty")] = None
-    """A finished beam's score is divided by its length to this power. Default: the checkpoint's."""
-    no_repeat_ngram: Annotated[NonNegativeInt | None, Stock("no_repeat_ngram_size")] = None
-    """No n-gram of this size may repeat; 0 turns that off. Default: the checkpoint's."""
-    repetition_penalty: Annotated[Annotated[float, Field(ge=0.1, le=100)] | None, Stock("repetition_penalty")] = None
-    """Above 1, a token that the text already has becomes less likely. Default: the checkpoint's."""
-    sample: Annotated[bool | None, Stock("do_sample"), _DECODED] = None
-    """Draw the draft as one sample, in place of a search. Default: the checkpoint's."""
-    drop_unsupported: Annotated[bool | None, _NOTHING] = None
-    """Decode without the checkpoint's generation settings that this search lacks. Otherwise they are an error."""
-    mbr: Annotated[Mbr | None, _DECODED] = None
-    """Keep the text that agrees most with the other `versions`, `beams` or `diverse` beams, or with the `samples`."""
-    samples: Annotated[Annotated[int, Field(ge=1, le=1024)] | None, _DECODED] = None
-    """Samples of each document, for edits, `mbr` and `candidates`. Default: the model's, or 16."""
-    temperature: Annotated[float, Field(ge=0.01, le=100)] | None = None
-    """Of sampling. Default: the model's, or 1."""
-    top_k: NonNegativeInt | None = None
-    """Sample among so many likeliest tokens; 0 turns that off. Default: the model's, or 0."""
-    top_p: Annotated[float, Field(gt=0, le=1)] | None = None
-    """Sample among the likeliest tokens that add up to this probability. Default: the model's, or 1."""
-    epsilon: Annotated[float, Field(ge=0, lt=1)] | None = None
-    """Never sample a token below this probability. Default: the model's, or 0.02."""
-    seed: Annotated[int, Field(ge=0, lt=2**32)] | None = None
-    """A document's samples follow from this and from its text. Default: the model's, or 0."""
-    candidates: Annotated[Candidates | None, Affects("predictions")] = None
-    """Also return the draft's finished `beams`, best first, or the `samples`, with their scores."""
-    batch_size: Annotated[PositiveInt | None, _NOTHING] = None
-    """Documents in one search. Lower it to save memory. Default: up to 32 on a CPU, and what fits on a GPU."""
-
-    @model_validator(mode="after")
-    def _lengths_are_ordered(self) -> Self:
-        if self.min_length is not None and self.max_length is not None and self.min_length > self.max_length:
-            raise ValueError(f"min_length ({self.min_length}) exceeds max_length ({self.max_length})")
-        return self
-
-
-class DecodeConfig(DecodeOptions):
-    lengths_from_data: Annotated[bool, _HASHED] = False
-    """Take the length limits that are not set from the training references: their 5th and 99th percentiles."""
-
-
 class Config(Section):
-    output_dir: Annotated[str, _NOTHING] = "runs/segre"
+    output_dir: Annotated[str, NOTHING] = "runs/segre"
     """The run's folder. A relative one lies under `$SEGRE_SCRATCH` if that is set."""
     seed: Annotated[int, Field(ge=0, lt=2**32), Affects("weights", "validation")] = 0
     """Seeds the data order, the drawn drafts, dropout and the validation subset."""
-    engine: Annotated[str | None, _NOTHING] = None
+    engine: Annotated[str | None, NOTHING] = None
     """`single`, `ddp`, `zero1` to `zero3`, `zero3_offload`, `fsdp` or a DeepSpeed JSON. Default: the fastest to fit."""
     model: ModelConfig = ModelConfig()
     data: DataConfig

@@ -18,6 +18,9 @@ class Affects:
         self.results, self.stamped = results, stamped
 
 
+NOTHING, HASHED = Affects(), Affects(*EVERYTHING, stamped=False)
+
+
 class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
     affects: ClassVar[Affects] = Affects(*EVERYTHING)  # for each setting that is not annotated with its own
