@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 from conftest import ROOT
 from segre_dist import stopping
 from segre_dist.cli.commands import app
-from tiny import random_rows, save_bart, write_jsonl
+from tiny import random_rows, save_bart, save_classifier, write_jsonl
 from tiny_families import save_t5
 
 PAGES = [ROOT / "README.md", *sorted(page for page in (ROOT / "docs").glob("*.md") if page.stem != "extending")]
@@ -47,6 +47,7 @@ def workplace(tmp_path, monkeypatch):
     for name in ("bart-base", "bart-large-cnn", "bart-large-xsum"):
         save_bart(tmp_path / "facebook" / name)
     save_bart(tmp_path / "google" / "pegasus-xsum")
+    save_classifier(tmp_path / "facebook" / "bart-large-mnli")
     save_t5(tmp_path / "google" / "flan-t5-small", flan=True, n_positions=128)
     (tmp_path / "data").mkdir()
     for seed, (split, count) in enumerate({"train": 20, "validation": 3, "test": 3}.items()):

@@ -52,6 +52,7 @@ objective.coverage_weight 1 w; objective.er_weight 2 w; objective.scale 2 w; obj
 objective.bertscore_model x w; objective.bertscore_layer 1 w; objective.lexical_reward new_tokens w;
 objective.semantic_reward bertscore w; objective.semantic_share 0 w; objective.edit_weight 1 w;
 objective.agreement_weight 1 w; objective.momentum 0.1 w; objective.draft_rate 1 w; objective.wordnet x w;
+objective.rewards os:getenv w; objective.faithfulness_model x w;
 objective.revision_pool edits w; objective.quality latent w;
  objective.margin 1 w; objective.slic_loss list w; objective.regularizer nll w;
 objective.importance_floor 1 w; objective.reward_floor 1 w; objective.sync_every 1 w;

@@ -6,7 +6,13 @@ import string
 import numpy as np
 import torch
 from tokenizers.pre_tokenizers import ByteLevel
-from transformers import BartConfig, BartForConditionalGeneration, BartTokenizer, GenerationConfig
+from transformers import (
+    BartConfig,
+    BartForConditionalGeneration,
+    BartForSequenceClassification,
+    BartTokenizer,
+    GenerationConfig,
+)
 
 # One token for each byte. As in bart-large-cnn, <mask> is in the tokenizer but outside the embedding table.
 TOKENS = ["<s>", "<pad>", "</s>", "<unk>", *sorted(ByteLevel.alphabet()), "<mask>"]
@@ -36,6 +42,15 @@ def stock_bart(seed=0, spread=0.25, eos_bias=4.0, generation=None, **changes):
 def save_bart(folder, **settings):
     stock_bart(**settings).save_pretrained(folder)
     BartTokenizer(vocab={token: index for index, token in enumerate(TOKENS)}, merges=[]).save_pretrained(folder)
+    return folder
+
+
+def save_classifier(folder, labels=("contradiction", "neutral", "entailment")):
+    torch.manual_seed(0)
+    config = stock_bart(init_std=0.3, id2label=dict(enumerate(labels))).config
+    BartForSequenceClassification(config).save_pretrained(folder)
+    vocabulary = {token: index for index, token in enumerate(TOKENS)}
+    BartTokenizer(vocab=vocabulary, merges=[], model_max_length=POSITIONS).save_pretrained(folder)
     return folder
 
 

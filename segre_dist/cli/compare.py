@@ -45,6 +45,7 @@ def compare(
     force: Annotated[bool, typer.Option("--force", help="Replace those files.")] = False,
     tokenizer: Annotated[WordSplitter | None, typer.Option(help="ROUGE's words. Default: the first run's.")] = None,
     combine: Annotated[Combine | None, typer.Option(help="Of several references. Default: the first run's.")] = None,
+    faithfulness_model: Annotated[str, typer.Option(help="An entailment classifier.")] = Settings.faithfulness_model,
     seed: Annotated[int, typer.Option(min=0, help="Of the intervals and the paired tests.")] = 0,
 ) -> None:
     """One table of several systems, with paired tests against a baseline. Seeds become a mean and a deviation."""
@@ -64,7 +65,8 @@ def compare(
     rows = {name: [paired(first, read[one], one.name) for one in own] for name, own in found.items()}
     run = next((one.run for one in read if one.run), None)
     rouge, model = rouge_of(run) if run else RougeConfig(), (run and run.vocabulary()) or Settings.model
-    settings = Settings(tokenizer=tokenizer or rouge.tokenizer, combine=combine or rouge.references, model=model)
+    tokenizer, combine = tokenizer or rouge.tokenizer, combine or rouge.references
+    settings = Settings(tokenizer=tokenizer, combine=combine, faithfulness_model=faithfulness_model, model=model)
     table, parts, signatures = compared(rows, baseline, names, settings, seed)
     for suffix, path in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)

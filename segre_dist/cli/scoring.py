@@ -49,7 +49,8 @@ def evaluate(
     metrics: Annotated[
         str,
         typer.Option(
-            help="Such as rouge,ece. Also rougeL, chrf, bertscore, bartscore, levenshtein, novelty, repetition, all."
+            help="Such as rouge,ece. Also rougeL, chrf, bertscore, bartscore, faithfulness, levenshtein, novelty, "
+            "repetition, all, or your own module:function."
         ),
     ] = "rouge",
     references: Annotated[
@@ -79,6 +80,7 @@ def evaluate(
     bertscore_layer: Annotated[int | None, typer.Option(help="By default, the usual one for that model.")] = None,
     rescale: Annotated[bool, typer.Option("--rescale", help="Rescale BERTScore with its baseline.")] = False,
     bartscore_model: Annotated[str, typer.Option(help="A BART.")] = Settings.bartscore_model,
+    faithfulness_model: Annotated[str, typer.Option(help="An entailment classifier.")] = Settings.faithfulness_model,
     model: Annotated[
         str | None, typer.Option(help="For ece: the model that wrote the predictions, if it has its own vocabulary.")
     ] = None,
@@ -102,6 +104,7 @@ def evaluate(
         bertscore_layer=bertscore_layer,
         rescale=rescale,
         bartscore_model=bartscore_model,
+        faithfulness_model=faithfulness_model,
         model=model or RunFolder(predictions.parent).vocabulary() or Settings.model,
     )
     found = scores.score(rows, names, settings, others)
@@ -118,7 +121,8 @@ def evaluate(
 def report(
     folder: Annotated[Path, typer.Argument(exists=True, file_okay=False, help="The folder of a run or a sweep.")],
     metrics: Annotated[
-        str | None, typer.Option(help="For a run, what is slow: bertscore, bartscore, and ece on every document.")
+        str | None,
+        typer.Option(help="For a run, what is slow: bertscore, bartscore, faithfulness, and ece on every document."),
     ] = None,
 ) -> None:
     """Write report.html, one page of tables, plots and cases, and each table as CSV, Markdown and LaTeX."""

@@ -1,5 +1,6 @@
 """The settings of each objective. Where a baseline's defaults differ, they are its authors' for CNN/DailyMail."""
 
+import math
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, NonNegativeFloat, PositiveFloat, PositiveInt, create_model, model_validator
@@ -17,6 +18,22 @@ def _name_or_code(*names: str) -> AfterValidator:
         return value
 
     return AfterValidator(check)
+
+
+FAITHFULNESS_MODEL = "facebook/bart-large-mnli"
+
+
+def reward_weights(rewards: str | None) -> dict[str, float]:
+    weights = {}
+    for name, _, weight in (part.strip().partition("=") for part in (rewards or "").split(",") if part.strip()):
+        if (name != "faithfulness" and ":" not in name) or name in weights or not math.isfinite(float(weight or 1)):
+            raise ValueError(f"{name}: expected faithfulness or module:function, each once, with =WEIGHT or without")
+        weights[name] = float(weight or 1)
+    return weights
+
+
+def _checked_rewards(rewards: str | None) -> str | None:
+    return rewards if reward_weights(rewards) else None
 
 
 class ObjectiveConfig(Section):
@@ -45,6 +62,10 @@ class PoolConfig(ObjectiveConfig):
     """For BERTScore as a reward or a quality."""
     bertscore_layer: PositiveInt | None = None
     """Its layer. Default: the usual one for that model."""
+    rewards: Annotated[str | None, AfterValidator(_checked_rewards)] = None
+    """Added to SeGRe's reward or a ranking's quality, with weights: such as `faithfulness=0.5,mine:function=2`."""
+    faithfulness_model: str = FAITHFULNESS_MODEL
+    """The entailment classifier of that reward."""
 
 
 class SegreConfig(PoolConfig):
@@ -70,8 +91,10 @@ class SegreConfig(PoolConfig):
     @model_validator(mode="after")
     def _edits_have_their_rewards(self) -> Self:
         uses_bertscore = self.semantic_reward == "bertscore" and self.semantic_share
-        if self.revision_pool == "edits" and (uses_bertscore or self.agreement_weight):
-            raise ValueError("revision_pool=edits works with neither semantic_reward=bertscore nor agreement_weight")
+        if self.revision_pool == "edits" and (uses_bertscore or self.agreement_weight or self.rewards):
+            raise ValueError(
+                "revision_pool=edits works with neither semantic_reward=bertscore, agreement_weight nor rewards"
+            )
         return self
 
 

@@ -6,7 +6,15 @@ from pathlib import Path
 
 from segre_dist.errors import UserError
 from segre_dist.metrics import text_files
-from segre_dist.metrics.predictions import Field, Prediction, in_order_of, is_records, paired, read_predictions
+from segre_dist.metrics.predictions import (
+    Field,
+    Prediction,
+    document_of,
+    in_order_of,
+    is_records,
+    paired,
+    read_predictions,
+)
 from segre_dist.readers.columns import Columns
 from segre_dist.readers.lines import File
 from segre_dist.readers.sources import read_records
@@ -43,7 +51,7 @@ def _references(
     found = []
     for row in read_records(File.at(paths[0]), columns.all_summaries, ("id", *columns.documents)) or ():
         columns.check_summary(row)
-        document, id = columns.document(row) if "document" in fields else None, columns.id(row)
+        document, id = document_of(row, fields), columns.id(row)
         found.append(Prediction("", columns.references(row), (), None if id is None else str(id), row.where, document))
     if not found:
         raise UserError(f"{paths[0]} holds no references.")

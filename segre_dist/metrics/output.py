@@ -20,7 +20,7 @@ VERSION = 1  # of the JSON object, and of each row of the file
 
 def provenance(scores: Scores) -> dict[str, Any]:
     """What two people compare first when their numbers differ."""
-    uses_model = {"bertscore", "bartscore"} & scores.signatures.keys()
+    uses_model = {"bertscore", "bartscore", "faithfulness"} & scores.signatures.keys()
     packages = {name: version(name) for name in ["nltk", "numpy", *(["torch", "transformers"] if uses_model else [])]}
     return {
         "hashes": {

@@ -14,7 +14,7 @@ from segre_dist.readers.marks import has_marks, with_line_breaks
 from segre_dist.readers.row import Row
 from segre_dist.readers.sources import read_records
 
-Field = Literal["document", "tokens"]  # what only some metrics need
+Field = Literal["document", "document if any", "tokens"]  # what only some metrics need
 
 PREDICTION = ("prediction",)
 _USUAL = Columns(setting="--{}-column NAME")
@@ -68,7 +68,7 @@ def read_predictions(
             [part.text(("text",)) for part in parts],
             None if key is None or row.fields[key] is None else str(row.fields[key]),
             row.where,
-            _document(row) if "document" in fields else None,
+            document_of(row, fields),
             [_choices(part) for part in parts] if "tokens" in fields else (),
         )
     if empty:
@@ -84,9 +84,12 @@ def _references(row: Row, columns: Columns) -> list[str]:
     return columns.references(row)
 
 
-def _document(row: Row) -> str:
+def document_of(row: Row, fields: Collection[Field]) -> str | None:
     """A run keeps blank test documents."""
-    if not ((document := row.text(DOCUMENT)).strip() or row.find(("truncated",))):
+    if not ("document" in fields or ("document if any" in fields and row.find(DOCUMENT))):
+        return None
+    row.get(DOCUMENT)
+    if not ((document := _USUAL.document(row)).strip() or row.find(("truncated",))):
         raise UserError(f"{row.where}: the document is blank.")
     return document
 

@@ -4,12 +4,14 @@ __lazy_modules__ = [
     "segre_dist.metrics",
     "segre_dist.metrics.bartscore",
     "segre_dist.metrics.bertscore",
+    "segre_dist.metrics.faithfulness",
     "segre_dist.metrics.levenshtein",
 ]
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import groupby
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -21,7 +23,9 @@ from segre_dist.metrics import calibration, chrf, ngrams, rouge
 from segre_dist.metrics.bartscore import BartScore
 from segre_dist.metrics.bertscore import BertScore
 from segre_dist.metrics.bootstrap import Array, Column
+from segre_dist.metrics.faithfulness import Entailment, mean_support
 from segre_dist.metrics.levenshtein import SIGNATURE, distance
+from segre_dist.metrics.own import function_of_texts
 from segre_dist.metrics.predictions import Choices, Field, Prediction
 from segre_dist.metrics.settings import Settings
 from segre_dist.metrics.words import is_other_language, unicode_words
@@ -47,6 +51,7 @@ class Scored:
     signature: str
     columns: Sequence[Column]  # one for each measure, with a row for each output; NaN where it does not apply
     counts: Mapping[str, int] = field(default_factory=dict)
+    doubted: Sequence[Sequence[tuple[str, float]]] = ()  # for each output, sentences with their support
 
 
 @dataclass(frozen=True)
@@ -183,6 +188,31 @@ def _bartscore(outputs: Sequence[Output], settings: Settings) -> Scored:
     return _by_model("bartscore", BartScore(settings.bartscore_model), outputs, settings, "mean")
 
 
+def _faithfulness(outputs: Sequence[Output], settings: Settings) -> Scored:
+    for one in outputs:
+        if one.of.document is None:
+            raise UserError(f"{one.of.where}: faithfulness needs the document. Give the documents with --documents.")
+    model, found = Entailment(settings.faithfulness_model), []
+    documents = [(x or "", [one.text for one in own]) for x, own in groupby(outputs, lambda one: one.of.document)]
+    with console.progress("faithfulness", len(documents)) as advance:
+        for document, texts in documents:
+            found += model.sentences(document, texts)
+            advance()
+    doubted = [[(sentence, p) for sentence, p in own if p < 1 / 2] for own in found]
+    return Scored(model.signature, [Column.mean_of([100 * mean_support(own) for own in found])], doubted=doubted)
+
+
+def _own(name: str) -> Metric:
+    function = function_of_texts("--metrics", name)
+
+    def score(outputs: Sequence[Output], settings: Settings) -> Scored:
+        return Scored(
+            name, _means(_each(outputs, lambda one: [function(one.of.document, one.text, one.of.references)]))
+        )
+
+    return Metric(score, {name: Measure(name, 3)}, "document if any")
+
+
 # In the order in which they run, so that the quick ones meet bad input before any weights load.
 METRICS = {
     "rouge": Metric(
@@ -214,17 +244,22 @@ METRICS = {
         },
     ),
     "bartscore": Metric(_bartscore, {"bartscore": Measure("BARTScore-F", 3)}),
+    "faithfulness": Metric(_faithfulness, {"faithfulness": Measure("faithfulness")}, "document"),
 }
+_SHIPPED = list(METRICS)
 MEASURES = {key: measure for metric in METRICS.values() for key, measure in metric.measures.items()}
 
 
 def parse_metrics(names: str) -> list[str]:
-    """From names with commas between them."""
-    wanted = [name for part in names.lower().split(",") if (name := part.strip())]
+    """From names with commas between them. A module:function joins `METRICS`."""
+    wanted = [name if ":" in name else name.lower() for part in names.split(",") if (name := part.strip())]
     for name in wanted or [names]:
-        if name not in (*METRICS, "all"):
-            raise UserError(f"Unknown metric {name or '(none given)'}. {suggestion(name, [*METRICS, 'all'])}")
-    return list(METRICS) if "all" in wanted else wanted
+        if ":" in name:
+            METRICS[name] = _own(name)
+            MEASURES.update(METRICS[name].measures)
+        elif name not in (*_SHIPPED, "all"):
+            raise UserError(f"Unknown metric {name or '(none given)'}. {suggestion(name, [*_SHIPPED, 'all'])}")
+    return [one for name in wanted for one in (_SHIPPED if name == "all" else [name])]
 
 
 def needed_fields(metrics: Iterable[str]) -> set[Field]:

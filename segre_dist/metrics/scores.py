@@ -31,6 +31,7 @@ class Scores:
     depth: int  # the number of versions
     signatures: Mapping[str, str]  # by metric
     counts: Mapping[str, int]
+    doubted: Sequence[Sequence[tuple[str, float]]] = ()  # with faithfulness: of each final text
 
     @property
     def final_label(self) -> str:
@@ -87,11 +88,13 @@ def score(
     rows: dict[str, Columns] = {label: {} for label in grid}
     signatures: dict[str, str] = {}
     counts: dict[str, int] = {}
+    doubted: Sequence[Sequence[tuple[str, float]]] = ()
     for name, metric in METRICS.items():
         if name in metrics or name == "length":
             scored = metric.score(outputs, settings)
             signatures[name] = scored.signature
             counts.update(scored.counts)
+            doubted = scored.doubted[len(grid) - 1 - (baseline is not None) :: len(grid)] or doubted
             for key, column in zip(metric.measures, scored.columns, strict=True):
                 for index, row in enumerate(rows.values()):
                     if not np.isnan(statistics := column.statistics[index :: len(grid)]).any():
@@ -103,7 +106,7 @@ def score(
         )
         if baseline is not None:
             counts["baselines_without_words"] = sum(not has_words(one.text, tokenizer) for one in baseline)
-    return Scores(predictions, rows, depth, signatures, counts)
+    return Scores(predictions, rows, depth, signatures, counts, doubted)
 
 
 def _version(one: Prediction, index: int) -> Output:

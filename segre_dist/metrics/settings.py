@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from segre_dist.config import Combine, WordSplitter
+from segre_dist.config.objectives import FAITHFULNESS_MODEL
 
 BERTSCORE_MODEL = "FacebookAI/roberta-large"
 BARTSCORE_MODEL = "facebook/bart-large-cnn"
@@ -18,4 +19,5 @@ class Settings:
     bertscore_layer: int | None = None
     rescale: bool = False
     bartscore_model: str = BARTSCORE_MODEL
+    faithfulness_model: str = FAITHFULNESS_MODEL
     model: str = "facebook/bart-large-cnn"  # any model with the vocabulary of the predictions' tokens

@@ -8,10 +8,11 @@ from pathlib import Path
 import torch
 
 from segre_dist.config import Config, DataConfig
-from segre_dist.config.objectives import ObjectiveConfig
+from segre_dist.config.objectives import ObjectiveConfig, reward_weights
+from segre_dist.metrics.own import look_up
 from segre_dist.model.folder import ModelFolder
 from segre_dist.model.weights import ReadWeight
-from segre_dist.objectives.base import Objective, look_up
+from segre_dist.objectives.base import Objective
 from segre_dist.objectives.brio import Brio
 from segre_dist.objectives.gold import Gold
 from segre_dist.objectives.mle import Mle
@@ -58,8 +59,9 @@ def unused_settings(config: Config) -> list[str]:
 def own_code(config: ObjectiveConfig) -> dict[str, str]:
     """For a stamp: a hash of each module that is named as module:attribute, apart from its layout and comments."""
     sources = {}
-    for key, name in config:
-        if key in ("name", "lexical_reward") and ":" in name:
+    named = [(key, name) for key, name in config if key in ("name", "lexical_reward")]
+    for key, name in [*named, *(("rewards", name) for name in reward_weights(getattr(config, "rewards", None)))]:
+        if ":" in name:
             look_up(f"objective.{key}", name, {})
             module = name.partition(":")[0]
             sources[module] = Path(inspect.getfile(sys.modules[module])).read_bytes()

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pkgutil import resolve_name
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -14,7 +13,6 @@ from torch import Tensor, nn
 from segre_dist.config import Reviser, WordSplitter
 from segre_dist.data.corpus import Corpus
 from segre_dist.data.tokenizer import Text, Tokenizer, Tokens
-from segre_dist.errors import Missing
 from segre_dist.model.batch import Request, ScoreBatch
 from segre_dist.model.flat import flatten
 from segre_dist.model.folder import ModelFolder
@@ -23,14 +21,6 @@ from segre_dist.model.spec import ModelSpec
 from segre_dist.model.weights import ReadWeight, build
 
 Values = NDArray[np.float32]
-
-
-def look_up[T](setting: str, name: str, shipped: Mapping[str, T]) -> T:
-    """By its name, or as module:attribute in the user's own code."""
-    try:
-        return shipped[name] if name in shipped else resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise Missing(f"{setting}={name} cannot be loaded: {error}. Is its folder in PYTHONPATH?") from error
 
 
 @dataclass(frozen=True)
@@ -55,12 +45,14 @@ class Sample(NamedTuple):
     texts: list[str]  # of `Example.written`
     document: str = ""
     rouge_tokenizer: WordSplitter = "ptb"  # of the whole corpus
+    others: Sequence[str] = ()  # further references
 
     @classmethod
     def of(cls, example: Example, corpus: Corpus, index: int, tokenizer: Tokenizer, words: WordSplitter) -> Self:
-        reference, document = corpus.summary(index), corpus.document(index)
+        reference, *others = (x.lower() if tokenizer.lowercase else x for x in corpus.summaries(index))
+        document = corpus.document(index)
         spelt = [tokenizer.decode(text.tokens, document) for text in example.written]
-        return cls(example, reference.lower() if tokenizer.lowercase else reference, spelt, document, words)
+        return cls(example, reference, spelt, document, words, others)
 
 
 class Note(ABC):

@@ -1,5 +1,7 @@
 """The qualities of candidates that training cannot change. Each is a `Note`, and so is computed once."""
 
+__lazy_modules__ = ["segre_dist.metrics.faithfulness"]
+
 from collections.abc import Sequence
 from itertools import islice
 from statistics import fmean, harmonic_mean
@@ -8,9 +10,11 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from segre_dist.config.objectives import PoolConfig
+from segre_dist.config.objectives import PoolConfig, reward_weights
 from segre_dist.data.tokenizer import Text, Tokens
 from segre_dist.metrics.bertscore import BertScore
+from segre_dist.metrics.faithfulness import Entailment, mean_support
+from segre_dist.metrics.own import function_of_texts
 from segre_dist.metrics.rouge import Rouge, rouge
 from segre_dist.model.batch import Request, ScoreBatch
 from segre_dist.model.folder import ModelFolder
@@ -91,6 +95,42 @@ class Latent(Note):
         cosines = [candidate_ND @ reference_MD.T for candidate_ND in candidates]
         precision_C, recall_C = (torch.stack([x.amax(side).mean() for x in cosines]) for side in (1, 0))
         return (2 * precision_C * recall_C / (precision_C + recall_C)).nan_to_num().cpu().numpy()
+
+
+class TextRewards(Note):
+    """The weighted sum of `objective.rewards`."""
+
+    name = "texts"
+
+    def __init__(self, config: PoolConfig, start: ModelFolder, device: torch.device) -> None:
+        weights = reward_weights(config.rewards)
+        self._faithfulness = weights.pop("faithfulness", 0.0)
+        self._entailment = Entailment(config.faithfulness_model, device) if self._faithfulness else None
+        self._own = [(weight, function_of_texts("objective.rewards", name)) for name, weight in weights.items()]
+
+    @classmethod
+    def depends_on(cls, config: PoolConfig) -> object:
+        weights, model = reward_weights(config.rewards), config.faithfulness_model
+        return weights, *([model, *content_of(model)] if weights.get("faithfulness") else [])
+
+    @classmethod
+    def fetch(cls, config: PoolConfig, download: bool) -> None:
+        if reward_weights(config.rewards).get("faithfulness"):
+            Entailment(config.faithfulness_model, "cpu") if download else require_cached([config.faithfulness_model])
+
+    def __call__(self, samples: Sequence[Sample]) -> list[Values]:
+        return list(map(self._rewards, samples))
+
+    def _rewards(self, one: Sample) -> Values:
+        references, texts = [one.reference, *one.others], list(map(with_line_breaks, one.texts))
+        found = np.array(
+            [sum(x * own(one.document, text, references) for x, own in self._own) for text in texts], np.float32
+        )
+        if self._entailment:
+            found += self._faithfulness * np.array(
+                list(map(mean_support, self._entailment.sentences(one.document, texts)))
+            )
+        return found
 
 
 QUALITIES: dict[str, type[Note]] = {note.name: note for note in (RougeMean, RougeHarmonic, BertScoreF1, Latent)}

@@ -12,7 +12,7 @@ from segre_dist.model.batch import Request, ScoreBatch
 from segre_dist.model.seq2seq import TokenScores
 from segre_dist.objectives.base import Example, Note
 from segre_dist.objectives.mle import Mle, nll
-from segre_dist.objectives.notes import QUALITIES
+from segre_dist.objectives.notes import QUALITIES, TextRewards
 from segre_dist.objectives.pools import padded, pool_statistics, sequence_scores
 from segre_kernels.backend import upload
 
@@ -28,16 +28,17 @@ class Ranking(Mle):
 
     @classmethod
     def notes(cls, config: RankingConfig) -> dict[str, type[Note]]:
-        return {"quality": QUALITIES[config.quality]}
+        return {"quality": QUALITIES[config.quality]} | ({"texts": TextRewards} if config.rewards else {})
 
     @property
     def weights(self) -> dict[str, float]:
         return {"loss_rank": self.config.er_weight, **super().weights}
 
     def request(self, example: Example, rng: np.random.Generator) -> Request:
-        order = np.argsort(-example.notes["quality"], kind="stable")
+        quality = example.notes["quality"] + example.notes.get("texts", 0)
+        order = np.argsort(-quality, kind="stable")
         texts = [example.reference, *(example.candidates[index] for index in order)]
-        return Request(example.source, texts, context={"quality": example.notes["quality"][order]})
+        return Request(example.source, texts, context={"quality": quality[order]})
 
     def sums(self, requests: Sequence[Request], batch: ScoreBatch, scores: TokenScores) -> dict[str, Tensor]:
         texts = [len(request.drafted) for request in requests]

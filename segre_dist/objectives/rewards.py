@@ -12,9 +12,10 @@ from torch import Tensor
 
 from segre_dist.config.objectives import SegreConfig
 from segre_dist.data.tokenizer import Tokens
+from segre_dist.metrics.own import look_up
 from segre_dist.model.batch import PackedTexts
 from segre_dist.model.seq2seq import Encoders
-from segre_dist.objectives.base import Values, look_up
+from segre_dist.objectives.base import Values
 from segre_kernels.backend import upload
 from segre_kernels.overlap import Texts, edit_distance, overlap
 
@@ -127,5 +128,6 @@ def rewards_of(config: SegreConfig, momentum: Encoders | None) -> dict[str, tupl
         ),
         "edit": (config.edit_weight, lambda batch: batch.gain(1 - batch.distances[0])),
         "agreement": (config.agreement_weight, lambda batch: batch.noted("agreement")),
+        "texts": (float(bool(config.rewards)), lambda batch: batch.noted("texts")),
     }
     return {"lexical": (1 - config.semantic_share, lexical)} | {name: one for name, one in others.items() if one[0]}

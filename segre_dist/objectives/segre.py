@@ -22,7 +22,7 @@ from segre_dist.objectives.base import Example, Note, Objective
 from segre_dist.objectives.brio import ranking_loss
 from segre_dist.objectives.edit_pool import Edits, from_note
 from segre_dist.objectives.mle import nll, nll_count
-from segre_dist.objectives.notes import BertScoreF1
+from segre_dist.objectives.notes import BertScoreF1, TextRewards
 from segre_dist.objectives.pools import padded, pool_statistics, sequence_scores
 from segre_dist.objectives.rewards import Comparison, RewardBatch, rewards_of
 from segre_dist.objectives.synonyms import Synonyms
@@ -57,8 +57,8 @@ class SegreObjective(Objective):
 
     @classmethod
     def notes(cls, config: SegreConfig) -> dict[str, type[Note]]:
-        wanted = (_semantic_reward(config), config.lexical_reward, config.revision_pool)
-        return {note.name: note for note in (BertScoreF1, Synonyms, Edits) if note.name in wanted}
+        wanted = (_semantic_reward(config), config.lexical_reward, config.revision_pool, config.rewards and "texts")
+        return {note.name: note for note in (BertScoreF1, Synonyms, Edits, TextRewards) if note.name in wanted}
 
     @property
     def weights(self) -> dict[str, float]:
@@ -92,8 +92,8 @@ class SegreObjective(Objective):
             scored = places if revising and len(places) > 1 else scored
         else:  # the candidates are real revisions of it, and its notes stand after theirs
             places, revising, draft = [len(pool)], True, example.draft.tokens
-        if (f1_C := notes.get("bertscore")) is not None:
-            notes["bertscore"] = f1_C[scored] - (f1_C[places[0]] if revising else 0)
+        for name in notes.keys() & {"bertscore", "texts"}:
+            notes[name] = notes[name][scored] - (notes[name][places[0]] if revising else 0)
         if self.config.agreement_weight:
             notes["agreement"] = agreement([text.tokens for text in pool], self.special)[scored].astype(np.float32)
         alone, with_pool = [example.reference], [example.reference, *(pool[place] for place in scored)]

@@ -21,7 +21,7 @@ from segre_dist.report.tables import Cell, Number, Table
 Estimates = Mapping[str, Mapping[str, Estimate]]  # by row and measure
 
 _DRAFT = version_name(0)
-_HEADLINE = [*Rouge._fields, "bertscore", "bartscore", "words", "levenshtein", "levenshtein_previous"]
+_HEADLINE = [*Rouge._fields, "bertscore", "bartscore", "faithfulness", "words", "levenshtein", "levenshtein_previous"]
 _CALIBRATED = 500  # documents; aligning all of a large test set takes minutes
 
 

@@ -12,6 +12,7 @@ from segre_dist.report.page import Section
 from segre_dist.report.tables import Cell, Number, Table
 
 _EACH = 3  # cases of one kind
+_DOUBTED = 50
 _KEY = "A revision is marked against the draft: removed words are struck out, and added ones are underlined."
 
 
@@ -46,7 +47,17 @@ def case_section(scores: Scores) -> Section:
         ]
         if chosen
     ]
-    return Section("Cases", [*([_KEY] if scores.depth > 1 else []), *tables])
+    return Section("Cases", [*([_KEY] if scores.depth > 1 else []), *tables, *_doubted(scores)])
+
+
+def _doubted(scores: Scores) -> list[Table]:
+    found = sorted((p, index, sentence) for index, own in enumerate(scores.doubted) for sentence, p in own)
+    rows: list[list[Cell]] = [
+        [str(scores.predictions[index].id or index), sentence, Number(100 * p)]
+        for p, index, sentence in found[:_DOUBTED]
+    ]
+    caption = f"The {len(rows)} least supported of the {len(found):,} sentences that the entailment model doubts"
+    return [Table("cases_doubted", caption, ["id", "sentence", "faithfulness"], rows)] if rows else []
 
 
 def sample_section(samples: Sequence[Mapping[str, Any]]) -> Section:
