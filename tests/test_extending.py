@@ -16,9 +16,12 @@ PAGE = (ROOT / "docs" / "extending.md").read_text()
 def test_the_page_adds_an_objective_and_a_reward(go, tmp_path, monkeypatch):
     (tmp_path / "mine.py").write_text(re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1])
     monkeypatch.syspath_prepend(tmp_path)
-    objective, reward = (shlex.split(line)[-1] for line in PAGE.splitlines() if line.startswith("PYTHONPATH=."))
+    objective, reward, of_texts = (
+        shlex.split(line)[-1] for line in PAGE.splitlines() if line.startswith("PYTHONPATH=.")
+    )
     # At this scale all three candidates are equally likely.
     assert column(go(objective, "objective.scale=1e-9", name="a"), "loss_rank") == pytest.approx([math.log(3)] * 5)
+    assert column(go(of_texts, "objective.draft_rate=1", "train.steps=1", name="b"), "reward_texts")[0] < 0
     # A model with the data's own few words writes some of the reference's bigrams.
     words = [f"model.scratch.{setting}" for setting in ("tokens=words", "width=8", "layers=1")]
     words += ["model.name=from_scratch", "decode.max_length=12", "decode.min_length=12", "objective.draft_rate=1"]

@@ -143,7 +143,8 @@ def test_each_setting(check, key):
     if needed:
         run(load_config("recipe.yaml", needed), "test")
     outcome = check(*needed, f"{key}={value}", only_decoding=key.startswith("decode.") or key == "train.precision")
-    if stamps in ("p", "vp", "cvp") or key in ("data.test", "data.limit.test"):
+    # Validation has chosen the model by its ROUGE, so that cannot change.
+    if (stamps in ("p", "vp", "cvp") and key != "rouge.references") or key in ("data.test", "data.limit.test"):
         assert outcome == "redone"
     elif stamps != "-" and key in load_config("recipe.yaml").flat() and key != "objective.semantic_reward":
         assert outcome == "refused"

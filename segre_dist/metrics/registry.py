@@ -10,7 +10,6 @@ __lazy_modules__ = [
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple, cast
 
@@ -87,10 +86,10 @@ def _each(outputs: Iterable[Output], score: Callable[[Output], Any]) -> list[Any
 
 def _combined(text: str, references: Sequence[str], settings: Settings) -> Sequence[float]:
     """The maximum is each measure's own."""
-    scored = partial(rouge.rouge, text, split=settings.split, tokenizer=cast(WordSplitter, settings.tokenizer))
+    how = (settings.split, cast(WordSplitter, settings.tokenizer))
     if settings.combine == "pooled" or len(references) == 1:
-        return scored(references)
-    return getattr(np, settings.combine)([scored([one]) for one in references], axis=0)
+        return rouge.rouge(text, references, *how)
+    return getattr(np, settings.combine)([rouge.rouge(text, [one], *how) for one in references], axis=0)
 
 
 def _rouge(outputs: Sequence[Output], settings: Settings) -> Scored:

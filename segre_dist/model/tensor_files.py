@@ -28,7 +28,8 @@ _ADDITIONS = {"reviser": "reviser.safetensors", "pointer": "pointer.safetensors"
 
 
 def write_tensors(path: Path, tensors: dict[str, Tensor]) -> None:
-    save_file(tensors, path, UNSEALED)
+    first = {x.data_ptr(): name for name, x in tensors.items()}  # since the format has no shared tensors
+    save_file({name: x if first[x.data_ptr()] == name else x.clone() for name, x in tensors.items()}, path, UNSEALED)
     seal(path)
 
 

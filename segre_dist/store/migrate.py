@@ -9,6 +9,7 @@ from segre_dist.store.stamp import CONSENTS, UNKNOWN
 
 Fields = dict[str, Any]
 
+LATER_SECTIONS = {"rouge"}  # which the saved settings of earlier releases lack
 EARLIER_DEFAULTS = {"decode.reviser": "generate"}  # what they did where they had no setting, and today's differs
 
 # What their reports wrote beside the page, without keeping a list.

@@ -44,7 +44,7 @@ def flattened(nested: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
 def saved_settings(path: Path) -> dict[str, Any]:
     """By dotted key, as any release saved them. Empty for a recipe that a user wrote, which names only some."""
     with suppress(OSError, yaml.YAMLError, TypeError):
-        if set(nested := yaml.safe_load(path.read_bytes())) == set(Config.model_fields):
+        if set(nested := yaml.safe_load(path.read_bytes())) | migrate.LATER_SECTIONS == set(Config.model_fields):
             return dict(flattened(nested))
     return {}
 

@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from segre_dist.model.adapter import write_adapter
-from segre_dist.model.lora import merged
+from segre_dist.model.lora import is_frozen, merged
 from segre_dist.model.seq2seq import Seq2Seq
 from segre_dist.model.weights import ReadWeight, skeleton
 from segre_dist.parallel.engine import Engine
@@ -27,16 +27,18 @@ def forget_earlier_start(stage: Stage) -> None:
         remove_folders([stage.folder.model])
 
 
-def _on_main(engine: Engine, names: Iterable[str], read: ReadWeight) -> dict[str, Tensor]:
+def _on_main(engine: Engine, names: Iterable[str], read: ReadWeight, copy: bool) -> dict[str, Tensor]:
     tensors = ((name, read(name)) for name in names)  # a collective, so every rank reads
-    return {name: tensor.to("cpu", copy=True) for name, tensor in tensors if engine.world.is_main}
+    return {name: tensor.to("cpu", copy=copy) for name, tensor in tensors if engine.world.is_main}
 
 
 def keep_model(stage: Stage, engine: Engine, step: int, validation: dict[str, Any] | None) -> None:
     folder, spec = stage.folder, stage.model.spec
     plain = skeleton(Seq2Seq, replace(spec, lora=None)).state_dict()
-    weights = _on_main(engine, plain, merged(engine.read, spec.lora))
-    adapters = _on_main(engine, [name for name in engine.names() if name not in plain], engine.read)
+    fixed = [name for name in plain if spec.lora and is_frozen(name)]  # no view of an engine's buffer, so not copied
+    weights = _on_main(engine, fixed, merged(engine.read, spec.lora), copy=False)
+    weights |= _on_main(engine, [name for name in plain if name not in fixed], engine.read, copy=True)
+    adapters = _on_main(engine, [name for name in engine.names() if name not in plain], engine.read, copy=True)
     if engine.world.is_main:
         options = stage.search.own_options() | (choices(validation) if validation else {})
         with writing(folder.model), atomic_folder(folder.model) as partial:
