@@ -62,6 +62,8 @@ def test_predictions_and_references_in_any_format(tmp_path):
     given = [["lines.txt", "--references", "test.csv"], ["rows.tsv", "--references", "test.csv"], ["whole.csv"]]
     for arguments in given:
         assert scores(tmp_path, *arguments, "--combine", "max")["rouge1"] == pytest.approx((100 + 66.667) / 2)
+    piped = command("segre", "evaluate", "/dev/stdin", "--json", input='{"prediction": "a", "reference": "a"}\n' * 999)
+    assert json.loads(piped.stdout)["documents"] == 999
     twice = ["--baseline", "lines.txt"] * 2
     assert "segre compare" in command("segre", "evaluate", "whole.csv", *twice, cwd=tmp_path, fails=True).stderr
 

@@ -2,6 +2,7 @@
 
 __lazy_modules__ = [
     "segre_dist.readers.columns",
+    "segre_dist.readers.lines",
     "segre_dist.metrics",
     "segre_dist.metrics.output",
     "segre_dist.metrics.inputs",
@@ -11,6 +12,7 @@ __lazy_modules__ = [
 ]
 
 import json
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -25,6 +27,7 @@ from segre_dist.metrics.output import as_json as json_of
 from segre_dist.metrics.output import show, warn_of_wordless, write_documents
 from segre_dist.metrics.settings import Settings
 from segre_dist.readers.columns import Columns
+from segre_dist.readers.lines import rereadable
 from segre_dist.report.run import write_run_report
 from segre_dist.store.run_folder import RunFolder, SweepFolder
 from segre_dist.sweep.report import write_sweep_report
@@ -93,8 +96,11 @@ def evaluate(
     if baseline and len(baseline) > 1:
         raise UserError("There is one --baseline. For a table of several systems, use segre compare.")
     fields, columns = registry.needed_fields(names), Columns(None, summary_column, "--{}-column NAME", None, lists)
-    rows = read_scored(predictions, references or (), documents, fields, columns)
-    others = read_beside(baseline[0], rows, fields) if baseline else None
+    with ExitStack() as stack:
+        file = {path: rereadable(path, stack) for path in dict.fromkeys(inputs)}
+        wanted = [file[path] for path in references or ()]
+        rows = read_scored(file[predictions], wanted, file[documents] if documents else None, fields, columns)
+        others = read_beside(file[baseline[0]], rows, fields) if baseline else None
     settings = Settings(
         split=split,
         tokenizer=tokenizer,

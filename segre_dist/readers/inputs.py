@@ -1,20 +1,15 @@
 """The documents to summarize: from files, folders and pipes, and readable more than once."""
 
-import shutil
-import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 from typing import NamedTuple
 
 from segre_dist.errors import UserError
 from segre_dist.readers.columns import Columns
-from segre_dist.readers.lines import File
+from segre_dist.readers.lines import STANDARD_INPUT, File, rereadable
 from segre_dist.readers.sources import Source, open_files, open_source
-
-STANDARD_INPUT = Path("-")
 
 
 class Input(NamedTuple):
@@ -26,7 +21,6 @@ class Input(NamedTuple):
 
 class Inputs(ExitStack):
     def __init__(self, paths: Sequence[Path], columns: Columns | None = None, by_line: bool = False) -> None:
-        """A pipe is copied to a temporary file, which lasts until this is closed."""
         super().__init__()
         self._columns, self._by_line, self.has_pipe = columns or Columns(), by_line, False
         self._sources = [self._open(path) for path in paths]
@@ -34,14 +28,10 @@ class Inputs(ExitStack):
         self.paths = [path for source in self._sources for path in source.paths]
 
     def _open(self, path: Path) -> Source:
-        if path != STANDARD_INPUT and (path.is_file() or path.is_dir() or not path.exists()):
+        if (copy := rereadable(path, self)) == path:
             return open_source(str(path), None, self._columns, by_line=self._by_line)
         self.has_pipe, name = True, "standard input" if path == STANDARD_INPUT else str(path)
-        copy = self.enter_context(NamedTemporaryFile())  # noqa: SIM115
-        with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else path.open("rb") as pipe:
-            shutil.copyfileobj(pipe, copy)
-        copy.flush()
-        return open_files([File(Path(copy.name), name)], self._columns, self._by_line, name)
+        return open_files([File(copy, name)], self._columns, self._by_line, name)
 
     def __iter__(self) -> Iterator[Input]:
         for position, row in enumerate(chain.from_iterable(source.rows() for source in self._sources)):

@@ -4,18 +4,22 @@ import bz2
 import gzip
 import io
 import re
+import shutil
+import sys
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import Any, Self, TextIO
 
 from segre_dist.errors import UserError
 from segre_dist.readers.row import MOST_CHARACTERS
 
+STANDARD_INPUT = Path("-")
 _BOM = "\ufeff"
 _HEAD_CHARACTERS = 4096
 _NEXT_OBJECT = re.compile(r"\}[ \t]*\r\s*\{")
@@ -46,13 +50,13 @@ class File:
         with self._open(None) as stream:
             return stream.read(_HEAD_CHARACTERS).removeprefix(_BOM)
 
-    def lines(self, ending: str = "\n", longest: int = MOST_CHARACTERS) -> Iterator[tuple[str, str]]:
+    def lines(self, ending: str | None = "\n", longest: int = MOST_CHARACTERS) -> Iterator[tuple[str, str]]:
         """Each line's place and text. By default a lone CR ends one only in a file without LF, and U+2028 never."""
         if ending == "\n":
             with self._open(ending) as stream:
                 first = stream.readline(longest + 1).removeprefix(_BOM)
             is_one_line = first.endswith("\n") or (first.startswith("{") and not _NEXT_OBJECT.search(first))
-            ending = ending if is_one_line else ""
+            ending = ending if is_one_line else None
         with self._open(ending) as stream:
             for number, line in enumerate(iter(partial(stream.readline, longest + 1), ""), 1):
                 where = f"{self.name}:{number}"
@@ -92,6 +96,17 @@ class File:
             if not (kind := COMPRESSED.get(self.path.suffix.lower())) or getattr(error, "errno", None):
                 raise
             raise UserError(f"{self.name} is not a whole {kind} file: {error}.") from None
+
+
+def rereadable(path: Path, stack: ExitStack) -> Path:
+    """A pipe is copied to a temporary file, which lasts as long as the `stack`."""
+    if path != STANDARD_INPUT and (path.is_file() or path.is_dir() or not path.exists()):
+        return path
+    copy = stack.enter_context(NamedTemporaryFile())  # noqa: SIM115
+    with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else path.open("rb") as pipe:
+        shutil.copyfileobj(pipe, copy)
+    copy.flush()
+    return Path(copy.name)
 
 
 def _members(archive: zipfile.ZipFile) -> list[str]:
