@@ -57,7 +57,7 @@ def compare(
         parts.append(Table("", "", ["system", *labels], [[name, *cells[name]] for name in rows]))
     caption = (
         f"Scores on {count:,} documents, with the standard deviation over seeds and the best in bold. Differences from "
-        f"{baseline} have paired 95% intervals, and p is Holm-corrected for each measure's {len(others)} comparisons."
+        f"{baseline} have paired 95% intervals, and p is Holm-corrected over each measure's comparisons."
     )
     table = Table("comparison", caption, header, list(rows.values()))
     return Comparison(table, parts, [*scores.signatures.values(), bootstrap.signature(seed)])
