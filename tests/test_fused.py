@@ -3,9 +3,11 @@
 import json
 import os
 import sys
+from functools import partial
 from importlib.util import find_spec
 
 import pytest
+import torch
 from torch.testing import assert_close
 
 from conftest import ROOT, checkpoint_tensors, command
@@ -69,12 +71,18 @@ print(why_not_triton(torch.device("cpu")), len(Summarizer.from_pretrained({str(b
 
 @needs_triton
 @pytest.mark.slow
-def test_a_run_through_the_interpreter_equals_the_cpu_path(recipe, go, tmp_path):
-    """From the search for candidates to the weights after two updates."""
+def test_a_run_through_the_interpreter_equals_the_cpu_path(recipe, go, tmp_path, monkeypatch):
+    """From the search for candidates to the weights after two updates.
+
+    With its usual epsilon of 1e-8, Adam would turn the rounding of a gradient that happens to be 0 into a step.
+    """
+    start = "import functools, torch, segre_dist.cli\n"
+    start += "torch.optim.AdamW = functools.partial(torch.optim.AdamW, eps=1e-6)\nsegre_dist.cli.main()"
+    monkeypatch.setattr(torch.optim, "AdamW", partial(torch.optim.AdamW, eps=1e-6))
     settings = ["data.limit.train=3", "train.steps=2", "decode.max_length=7", "objective.edit_weight=0.5"]
     settings += ["data.validation=null", "data.test=null", "model.dropout=0"]  # the fused norm draws other masks
     fused, environment = tmp_path / "fused", os.environ | {"TRITON_INTERPRET": "1"}
-    command(sys.executable, "-m", "segre_dist", "train", recipe, f"output_dir={fused}", *settings, env=environment)
+    command(sys.executable, "-c", start, "train", recipe, f"output_dir={fused}", *settings, env=environment)
     plain = go(*settings)
     for found, wanted in zip(*(read_jsonl(run / "metrics.jsonl") for run in (fused, plain)), strict=True):
         names = [name for name in wanted if name.startswith(("loss", "reward", "distance", "grad_norm"))]
