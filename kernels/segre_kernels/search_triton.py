@@ -127,7 +127,7 @@ def beam_attention(
     out_NHE = q_NHE.new_empty(q_NHE.shape)
     inputs = [x.contiguous() for x in (q_NHE, k_NHE, v_NHE, *cache_2TNHE, ancestors_NT, position_1)]
     bias, reach = (out_NHE, 0) if bias_HR is None else (bias_HR.contiguous(), bias_HR.shape[1] // 2)
-    constants = {"REACH": reach, **_widths(q_NHE), "BLOCK": 32}
+    constants = {"REACH": reach, **_widths(q_NHE), "BLOCK": 16 if reach else 32}  # the bias takes registers
     launch(beam_attention_kernel, q_NHE.shape[:2], *inputs, bias, out_NHE, ancestors_NT.shape[1], **constants)
     return out_NHE
 
