@@ -121,7 +121,8 @@ def test_the_user_settles_it(tmp_path):
 
 
 def test_no_file_of_a_folder_is_passed_over_in_silence(tmp_path, capsys):
-    save(tmp_path, {"a/1.txt": "One.", "a/README.txt": "About.", "a/2.pdf": ""})
+    save(tmp_path, {"a/1.txt": "One.", "a/README.txt": "About.", "a/2.pdf": "", "c/1.txt": "a", "c/note 2.txt": "b"})
+    assert [one.document for one in Inputs([tmp_path / "c"])] == ["a", "b"]
     assert [one.document for one in Inputs([tmp_path / "a"])] == ["One."] and "2.pdf" in capsys.readouterr().err
     save(tmp_path, {"a/summaries.jsonl": LINES, "b/train.jsonl": LINES, "b/train_2.jsonl": LINES, "b/test.csv": ""})
     with pytest.raises(UserError, match=r"1\.txt, summaries\.jsonl\. Name the file"):

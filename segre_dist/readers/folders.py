@@ -15,7 +15,7 @@ from segre_dist.readers.plain import TARGETS
 DATA_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".xlsx", ".parquet", ".story", ".txt", *TARGETS)
 
 _NOT_DATA = (".", "dataset_dict.json", "dataset_infos.json")
-_ABOUT = re.compile(r"(readme|licen[cs]e|notes?|citation|changelog)\b", re.IGNORECASE)
+_ABOUT = re.compile(r"(readme|licen[cs]e|citation|changelog)\b", re.IGNORECASE)
 _warn_once = cache(console.warn)
 
 
@@ -66,7 +66,7 @@ def find_split(folder: Path, split: Split | None, config: str | None = None) -> 
 
 
 def tell_passed_over(folder: Path, read: Collection[Path]) -> None:
-    """All but what belongs to another split, and the usual notes."""
+    """All but what belongs to another split, and a README or the like."""
     read, others = set(read), [one for one in SPLIT_NAMES if not _is_named(min(read), one)]
     passed = [
         path.name
